@@ -1,0 +1,13 @@
+cmake_minimum_required(VERSION 3.22)
+project(Tutti VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "Collective communication for NVIDIA and AMD GPUs")
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(Options)
+include(Layers)
+
+add_subdirectory(src)
+
+if(TUTTI_TESTS)
+  enable_testing()
+  add_subdirectory(test)
+endif()

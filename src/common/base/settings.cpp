@@ -1,0 +1,7 @@
+#include "base/settings.hpp"
+
+namespace tutti {
+
+Settings Settings::read() { return {}; }
+
+}  // namespace tutti

@@ -1,0 +1,94 @@
+// The control plane of one communicator: its ranks find each other and exchange small messages.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "base/immovable.hpp"
+#include "base/settings.hpp"
+
+namespace tutti::bootstrap {
+
+using Bytes = std::vector<std::byte>;
+using UniqueId = std::array<std::byte, 128>;
+
+UniqueId make_unique_id(const Settings& settings);
+
+// What every rank knows of every other.
+struct Member {
+  std::uint64_t host = 0;     // equal for ranks that claim one host
+  std::uint64_t process = 0;  // equal for ranks in one address space
+  std::int32_t pid = 0;
+  std::string host_name;
+};
+
+// Keeps the messages of a mesh's users apart.
+enum class Topic : std::uint8_t { arena, link, watchdog, split, registration };
+
+struct Message {
+  Bytes bytes;
+  std::vector<Descriptor> descriptors;  // only between ranks that are local to each other
+};
+
+enum class Departure { left, aborted, died, silent };
+
+// All methods are thread-safe. Those that wait throw when the stop token given at creation is triggered,
+// when a rank that they need has departed, or after TUTTI_INIT_TIMEOUT.
+class Mesh : Immovable {
+ public:
+  // Handlers run on the process's service thread and must not block. None runs once the mesh is destroyed.
+  using MessageHandler = std::function<void(int peer, Message message)>;
+  using DepartureHandler = std::function<void(int peer, Departure how)>;
+  using StreamHandler = std::function<void(int peer, Bytes greeting, Descriptor socket)>;
+
+  // Returns once all `size` ranks have joined. A mesh of one rank ignores the id and opens no socket.
+  static std::unique_ptr<Mesh> join(const UniqueId& id, int rank, int size, const Settings& settings,
+                                    std::stop_token stop);
+
+  // Tells the peers that this rank has left, without waiting for them.
+  virtual ~Mesh() = default;
+
+  [[nodiscard]] virtual int rank() const = 0;
+  [[nodiscard]] virtual int size() const = 0;
+  [[nodiscard]] virtual const Member& member(int rank) const = 0;
+  // The same on all ranks, and different for each mesh. It reveals nothing of the secret.
+  [[nodiscard]] virtual std::uint64_t key() const = 0;
+  // Whether descriptors can pass to the peer. Both ranks get the same answer.
+  [[nodiscard]] virtual bool is_local(int peer) const = 0;
+
+  // Collective. Gives each rank's bytes, in rank order, after a logarithmic number of rounds.
+  virtual std::vector<Bytes> all_gather(std::span<const std::byte> mine) = 0;
+
+  // Queues a message, connecting first if need be, and never waits. Messages to one peer keep their order.
+  virtual void send(int peer, Topic topic, Message message) = 0;
+  virtual Message receive(int peer, Topic topic) = 0;
+  // Delivers the topic's messages, those that have arrived included, to `handler` instead of receive.
+  virtual void on_message(Topic topic, MessageHandler handler) = 0;
+  // Sends to every other rank that lives, through neighbours. The handler's `peer` is the origin.
+  virtual void flood(Topic topic, Bytes bytes) = 0;
+
+  // Every rank hears of each departure once, those that came before this call included.
+  virtual void on_departure(DepartureHandler handler) = 0;
+  // Makes the peers see this rank's departure as Departure::aborted.
+  virtual void mark_aborted() = 0;
+
+  // Opens an authenticated TCP connection for bulk data, without waiting. The peer's stream handler gets
+  // one end with `greeting`; this rank's gets the other, or an empty descriptor if the attempt failed.
+  virtual void open_stream(int peer, Bytes greeting) = 0;
+  virtual void on_stream(StreamHandler handler) = 0;
+
+  // A mesh of some of these ranks, in the given order, made without a word to the others. Each of `ranks`
+  // calls it with the same arguments, and `label` differs between the meshes derived from one parent.
+  virtual std::unique_ptr<Mesh> derive(std::span<const int> ranks, std::uint64_t label,
+                                       std::stop_token stop) = 0;
+};
+
+}  // namespace tutti::bootstrap

@@ -1,0 +1,167 @@
+// The GPU layer: all that the library asks of a vendor's runtime.
+//
+// Every method is thread-safe, works whichever device is current, leaves the current device as it was,
+// and throws Error on failure.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "base/descriptor.hpp"
+#include "base/immovable.hpp"
+
+namespace tutti::kernels {
+struct Launch;
+}
+
+namespace tutti::gpu {
+
+enum class Vendor : std::uint8_t { cpu, cuda, hip };
+
+// A cudaStream_t, a hipStream_t or a tuttiStream_t. Null is the default stream; on the CPU back end that
+// runs each operation before returning.
+using StreamHandle = void*;
+
+using Uuid = std::array<std::uint8_t, 16>;
+
+struct DeviceInfo {
+  Vendor vendor = Vendor::cpu;
+  int ordinal = 0;
+  std::string name;
+  std::string pci_id;  // "0000:3b:00.0"; empty for the CPU
+  Uuid uuid{};
+  int multiprocessors = 1;
+  bool fine_grain = true;    // it can allocate MemoryKind::fine_grain
+  bool stream_waits = true;  // its streams can wait on a value in mapped host memory
+  bool fnuz_fp8 = false;     // its native fp8 types use the FNUZ encoding
+};
+
+enum class MemoryKind {
+  device,      // what applications allocate
+  fine_grain,  // coherent with peers and NICs while a kernel runs, and shareable with other processes
+  pinned,      // page-locked host memory that every device of the vendor can address
+};
+
+// Lets another process on this host map memory. `descriptor` is empty for a vendor's legacy IPC.
+struct MemoryHandle {
+  std::uint64_t bytes = 0;
+  std::array<std::byte, 64> opaque{};
+  Descriptor descriptor;
+};
+
+// An allocation or a mapping. Its destructor may wait for the device, so the call path never runs one.
+class Memory : Immovable {
+ public:
+  virtual ~Memory() = default;
+
+  // The address that kernels use.
+  [[nodiscard]] virtual std::byte* data() const = 0;
+  [[nodiscard]] virtual std::size_t size() const = 0;
+
+  // For MemoryKind::fine_grain.
+  [[nodiscard]] virtual MemoryHandle share() const = 0;
+  // Lets another device of this process and vendor address the memory at data().
+  virtual void grant(int ordinal) = 0;
+};
+
+enum class PointerKind {
+  unreachable,  // the device's kernels would fault on it
+  local,        // they can use it, but other devices may not
+  shared,       // so can the devices that have peer access to this one
+};
+
+class Stream : Immovable {
+ public:
+  virtual ~Stream() = default;
+  [[nodiscard]] virtual StreamHandle handle() const = 0;
+};
+
+class Event : Immovable {
+ public:
+  virtual ~Event() = default;
+  virtual void record(StreamHandle stream) = 0;
+  // Holds back later work on `stream` until the last record is reached.
+  virtual void block(StreamHandle stream) = 0;
+  // True too for an event that was never recorded.
+  [[nodiscard]] virtual bool reached() const = 0;
+  // Both events are timed and reached.
+  [[nodiscard]] virtual double seconds_since(const Event& start) const = 0;
+};
+
+class Graph : Immovable {
+ public:
+  virtual ~Graph() = default;
+  virtual void launch(StreamHandle stream) = 0;
+};
+
+// Keeps the launches of one communicator in order, whichever streams and graphs they are put in.
+// One thread at a time brackets each launch with enter and leave.
+class Order : Immovable {
+ public:
+  virtual ~Order() = default;
+  // Returns whether the stream is being captured. The graph then holds `owner` for as long as it exists,
+  // and drops it on a thread that must not call the vendor's runtime.
+  virtual bool enter(StreamHandle stream, const std::shared_ptr<void>& owner) = 0;
+  virtual void leave(StreamHandle stream) = 0;
+  // Whether all that was launched has finished. Any thread may ask.
+  [[nodiscard]] virtual bool idle() const = 0;
+};
+
+class Device : Immovable {
+ public:
+  virtual ~Device() = default;
+
+  [[nodiscard]] virtual const DeviceInfo& info() const = 0;
+  // Makes the device current on this thread.
+  virtual void select() = 0;
+  // Loads the kernel, which may wait for the device. Later calls return at once.
+  virtual void prepare() = 0;
+  // Turns on access to the memory of another device of this process, if the driver offers it.
+  virtual bool enable_peer(int ordinal) = 0;
+
+  // The memory is zeroed.
+  virtual std::unique_ptr<Memory> allocate(std::size_t bytes, MemoryKind kind) = 0;
+  virtual std::unique_ptr<Memory> import(const MemoryHandle& handle) = 0;
+  // Page-locks whole pages of host memory and maps them into every device of the vendor.
+  virtual std::unique_ptr<Memory> map_host(void* address, std::size_t bytes) = 0;
+  [[nodiscard]] virtual PointerKind classify(const void* address) = 0;
+  // Copies in any direction and returns when done, waiting for none of the application's streams.
+  virtual void copy_now(void* to, const void* from, std::size_t bytes) = 0;
+
+  // The stream does not synchronise with the default stream.
+  virtual std::unique_ptr<Stream> create_stream() = 0;
+  virtual std::unique_ptr<Event> create_event(bool timed) = 0;
+  // With `across_graphs`, replays of graphs are ordered too, at the price of two more nodes per graph.
+  virtual std::unique_ptr<Order> create_order(bool across_graphs) = 0;
+  virtual void synchronize(StreamHandle stream) = 0;
+
+  virtual void copy(void* to, const void* from, std::size_t bytes, StreamHandle stream) = 0;
+  virtual void fill(void* to, std::uint8_t value, std::size_t bytes, StreamHandle stream) = 0;
+  virtual void write_value(std::uint32_t* word, std::uint32_t value, StreamHandle stream) = 0;
+  // Holds the stream until the word equals `value`.
+  virtual void wait_value(std::uint32_t* word, std::uint32_t value, StreamHandle stream) = 0;
+  // The function must not call the vendor's runtime. In a graph it runs on every replay.
+  virtual void call_host(void (*function)(void*), void* argument, StreamHandle stream) = 0;
+  virtual void launch(const kernels::Launch& launch, StreamHandle stream) = 0;
+
+  // Records, without running it, what `enqueue` puts on the stream.
+  virtual std::unique_ptr<Graph> capture(StreamHandle stream, const std::function<void()>& enqueue) = 0;
+};
+
+// One vendor's runtime. It and its devices live until the process ends.
+class Backend : Immovable {
+ public:
+  virtual ~Backend() = default;
+
+  [[nodiscard]] virtual Vendor vendor() const = 0;
+  // At least 1: a back end without a device does not load.
+  [[nodiscard]] virtual int device_count() const = 0;
+  [[nodiscard]] virtual Device& device(int ordinal) = 0;
+  [[nodiscard]] virtual Device& current_device() = 0;
+};
+
+}  // namespace tutti::gpu
