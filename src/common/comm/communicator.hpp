@@ -1,0 +1,64 @@
+// One rank of a communicator.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "base/error.hpp"
+#include "base/immovable.hpp"
+#include "base/settings.hpp"
+#include "bootstrap/mesh.hpp"
+#include "comm/call.hpp"
+#include "gpu/device.hpp"
+
+namespace tutti::comm {
+
+class Launcher;
+struct Resources;
+
+class Communicator : Immovable {
+ public:
+  // Collective over the mesh: agrees on the settings, makes the arena and maps the node's peers.
+  // `name` is for messages, and may be empty.
+  Communicator(std::unique_ptr<bootstrap::Mesh> mesh, gpu::Device& device, const Settings& settings,
+               std::string name);
+  // Waits for nothing. Launched work goes on, and memory is freed once no kernel, graph or peer uses it.
+  ~Communicator();
+
+  [[nodiscard]] int rank() const;
+  [[nodiscard]] int size() const;
+  [[nodiscard]] gpu::Device& device() const;
+  [[nodiscard]] const Settings& settings() const;
+  [[nodiscard]] const std::string& name() const;
+  [[nodiscard]] bootstrap::Mesh& mesh() const;
+
+  // The first failure, which stays. Cheap, and any thread may ask.
+  [[nodiscard]] std::optional<Error> failure() const;
+  // Whether all launched work has finished.
+  [[nodiscard]] bool idle() const;
+  // Fails the communicator with `why`, from any thread: releases its streams and blocked callers, and tells
+  // the peers. Returns within a second. The mesh stays usable.
+  void abort(const Error& why);
+
+  // What the cost model expects the call to take.
+  [[nodiscard]] double estimate_seconds(const Call& call) const;
+
+ private:
+  friend class Launcher;
+
+  std::shared_ptr<Resources> resources_;
+};
+
+struct Request {
+  std::shared_ptr<Communicator> communicator;
+  Call call;  // with checked arguments
+};
+
+// Puts a group's calls on their streams, so that all of them make progress together. Calls of CPU ranks on
+// the null stream have finished when it returns. Throws a communicator's failure; a group that is refused
+// for any other reason has launched nothing.
+void launch(std::span<const Request> group);
+
+}  // namespace tutti::comm
