@@ -1,0 +1,309 @@
+/* NCCL's C API, as Tutti implements it. The ABI is that of NCCL 2.28.
+ *
+ * This header is C99 and C++11, and needs no GPU toolkit. Programs written for NCCL expect it to bring in the
+ * toolkit's headers, so it includes them where they exist, unless TUTTI_NO_TOOLKIT is defined. */
+#ifndef NCCL_H_
+#define NCCL_H_
+
+#include <limits.h>
+#include <stddef.h>
+
+/* tuttiStream_t is hipStream_t when compiling for AMD GPUs and cudaStream_t otherwise. CPU ranks take the
+ * streams of tutti.h. */
+#if defined(__HIP__) || defined(__HIP_PLATFORM_AMD__) || defined(__HIP_PLATFORM_HCC__)
+#ifndef TUTTI_NO_TOOLKIT
+#include <hip/hip_runtime.h>
+#ifdef __cplusplus
+#include <hip/hip_fp16.h>
+#endif
+#endif
+typedef struct ihipStream_t* tuttiStream_t;
+#else
+#if !defined(TUTTI_NO_TOOLKIT) && defined(__has_include)
+#if __has_include(<cuda_runtime.h>)
+#include <cuda_runtime.h>
+#if defined(__cplusplus) && CUDART_VERSION >= 11080
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+#endif
+#endif
+#endif
+typedef struct CUstream_st* tuttiStream_t;
+#endif
+
+#define NCCL_MAJOR 2
+#define NCCL_MINOR 28
+#define NCCL_PATCH 9
+#define NCCL_SUFFIX ""
+/* Up to 2.8 the minor number had one digit. */
+#define NCCL_VERSION(major, minor, patch) \
+  ((major) * ((major) > 2 || (minor) > 8 ? 10000 : 1000) + 100 * (minor) + (patch))
+#define NCCL_VERSION_CODE NCCL_VERSION(NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH)
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Results ---- */
+
+typedef enum {
+  ncclSuccess = 0,
+  ncclUnhandledCudaError = 1, /* the GPU's runtime failed, whichever its vendor */
+  ncclSystemError = 2,
+  ncclInternalError = 3,
+  ncclInvalidArgument = 4, /* the call was refused, and the communicator is as it was */
+  ncclInvalidUsage = 5,
+  ncclRemoteError = 6,
+  ncclInProgress = 7, /* only from a communicator with blocking = 0 */
+  ncclNumResults = 8
+} ncclResult_t;
+
+/* One rank of a communicator. A handle that was destroyed is refused, never dereferenced. */
+typedef struct ncclComm* ncclComm_t;
+#define NCCL_COMM_NULL NULL
+
+ncclResult_t ncclGetVersion(int* version);
+/* Never null. */
+const char* ncclGetErrorString(ncclResult_t result);
+/* The failure of `comm` if it has one, else the latest error of any thread. `comm` may be null. The text is
+ * valid until this thread asks again. */
+const char* ncclGetLastError(ncclComm_t comm);
+/* ncclInProgress while a non-blocking call runs, else the communicator's first failure or ncclSuccess. */
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError);
+/* Reads the logging settings again. */
+void ncclResetDebugInit(void);
+
+/* ---- Communicators ---- */
+
+/* One rank makes the id and gives it to the others. It holds a secret: whoever has it can join. */
+#define NCCL_UNIQUE_ID_BYTES 128
+typedef struct {
+  char internal[NCCL_UNIQUE_ID_BYTES];
+} ncclUniqueId;
+
+#define NCCL_API_MAGIC 0xcafebeef
+#define NCCL_CONFIG_UNDEF_INT INT_MIN
+#define NCCL_CONFIG_UNDEF_PTR NULL
+#define NCCL_CTA_POLICY_DEFAULT 0
+#define NCCL_CTA_POLICY_EFFICIENCY 1
+#define NCCL_CTA_POLICY_ZERO 2
+
+/* Start from NCCL_CONFIG_INITIALIZER. Fields without a comment are accepted and have no effect. */
+typedef struct ncclConfig_v22800 {
+  size_t size;
+  unsigned int magic;
+  unsigned int version;
+  int blocking; /* 0: calls that make a communicator return ncclInProgress and go on in the background */
+  int cgaClusterSize;
+  int minCTAs; /* the fewest channels to use */
+  int maxCTAs; /* the most */
+  const char* netName;
+  int splitShare;
+  int trafficClass;
+  const char* commName; /* shown in messages */
+  int collnetEnable;
+  int CTAPolicy;
+  int shrinkShare;
+  int nvlsCTAs;
+  int nChannelsPerNetPeer;
+  int nvlinkCentricSched;
+} ncclConfig_t;
+
+#define NCCL_CONFIG_INITIALIZER                                                                        \
+  {                                                                                                    \
+    sizeof(ncclConfig_t), NCCL_API_MAGIC, NCCL_VERSION_CODE, INT_MIN, INT_MIN, INT_MIN, INT_MIN, NULL, \
+        INT_MIN, INT_MIN, NULL, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN                   \
+  }
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId);
+
+/* These join on the current device and wait for all ranks. A thread that makes several ranks puts the calls
+ * in a group. `config` may be null. */
+ncclResult_t ncclCommInitRank(ncclComm_t* comm, int nranks, ncclUniqueId commId, int rank);
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId commId, int rank,
+                                    ncclConfig_t* config);
+ncclResult_t ncclCommInitRankScalable(ncclComm_t* newcomm, int nranks, int myrank, int nId,
+                                      ncclUniqueId* commIds, ncclConfig_t* config);
+/* Makes all `ndev` ranks in this process, rank i on devlist[i], or on device i if the list is null. A device
+ * may appear more than once. */
+ncclResult_t ncclCommInitAll(ncclComm_t* comm, int ndev, const int* devlist);
+
+/* Every rank calls it. Ranks of one colour form a communicator, ordered by key and then by old rank. A rank
+ * with NCCL_SPLIT_NOCOLOR gets null. Here and below, a null `config` means the parent's. */
+#define NCCL_SPLIT_NOCOLOR (-1)
+ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newcomm, ncclConfig_t* config);
+
+/* Only the ranks that stay call it. The parent may have failed, and the excluded ranks may be dead. */
+#define NCCL_SHRINK_DEFAULT 0
+#define NCCL_SHRINK_ABORT 1 /* first stop the parent's pending calls */
+ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeRanksCount,
+                            ncclComm_t* newcomm, ncclConfig_t* config, int shrinkFlags);
+
+/* One rank of `comm` gets an id for growing it and gives it to the new ranks, which call ncclCommGrow with a
+ * null `comm` and their rank. The old ranks keep their numbers and pass -1; at least one passes the id. */
+ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* uniqueId);
+ncclResult_t ncclCommGrow(ncclComm_t comm, int nRanks, const ncclUniqueId* uniqueId, int rank,
+                          ncclComm_t* newcomm, ncclConfig_t* config);
+
+/* Waits for this rank's pending calls and refuses new ones. */
+ncclResult_t ncclCommFinalize(ncclComm_t comm);
+/* Stops pending calls and refuses new ones. The communicator can still be split, shrunk and destroyed. */
+#define NCCL_REVOKE_DEFAULT 0
+ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags);
+/* Releases the handle without waiting. Pending calls go on. */
+ncclResult_t ncclCommDestroy(ncclComm_t comm);
+/* Stops pending calls and releases the handle, from any thread. */
+ncclResult_t ncclCommAbort(ncclComm_t comm);
+
+ncclResult_t ncclCommCount(ncclComm_t comm, int* count);
+ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank);
+/* CPU ranks are on device 0. */
+ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device);
+
+/* ---- Memory ---- */
+
+/* Zeroed memory of the current device. */
+ncclResult_t ncclMemAlloc(void** ptr, size_t size);
+ncclResult_t ncclMemFree(void* ptr);
+
+ncclResult_t ncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** handle);
+ncclResult_t ncclCommDeregister(ncclComm_t comm, void* handle);
+
+typedef struct ncclWindow_vidmem* ncclWindow_t;
+#define NCCL_WIN_DEFAULT 0
+#define NCCL_WIN_COLL_SYMMETRIC 1
+#define NCCL_WIN_REQUIRED_ALIGNMENT 4096
+ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, ncclWindow_t* win,
+                                    int winFlags);
+ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win);
+
+/* ---- Types and operators ---- */
+
+typedef enum {
+  ncclInt8 = 0,
+  ncclUint8 = 1,
+  ncclInt32 = 2,
+  ncclUint32 = 3,
+  ncclInt64 = 4,
+  ncclUint64 = 5,
+  ncclFloat16 = 6,
+  ncclFloat32 = 7,
+  ncclFloat64 = 8,
+  ncclBfloat16 = 9,
+  ncclFloat8e4m3 = 10,
+  ncclFloat8e5m2 = 11,
+  ncclNumTypes = 12,
+  ncclChar = ncclInt8,
+  ncclInt = ncclInt32,
+  ncclHalf = ncclFloat16,
+  ncclFloat = ncclFloat32,
+  ncclDouble = ncclFloat64
+} ncclDataType_t;
+
+/* Values from ncclNumOps on come from ncclRedOpCreatePreMulSum. */
+typedef enum {
+  ncclSum = 0,
+  ncclProd = 1,
+  ncclMax = 2,
+  ncclMin = 3,
+  ncclAvg = 4,
+  ncclNumOps = 5,
+  ncclMaxRedOp = INT_MAX
+} ncclRedOp_t;
+
+typedef enum {
+  ncclScalarDevice = 0,       /* read each time that a reduction runs */
+  ncclScalarHostImmediate = 1 /* read when the operator is made */
+} ncclScalarResidence_t;
+
+/* A sum in which this rank's input is first multiplied by *scalar. The operator is for one communicator and
+ * one type, and may be destroyed as soon as the calls that use it have returned, even inside a group. */
+ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataType_t datatype,
+                                      ncclScalarResidence_t residence, ncclComm_t comm);
+ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm);
+
+/* ---- Communication ----
+ *
+ * Counts are in elements, and n is the number of ranks. A call returns once it is on `stream`; on CPU ranks a
+ * call on the null stream returns once it has finished. A buffer that a rank does not use may be null. */
+
+ncclResult_t ncclAllReduce(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,
+                           ncclRedOp_t op, ncclComm_t comm, tuttiStream_t stream);
+/* Only the root gets the result. */
+ncclResult_t ncclReduce(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,
+                        ncclRedOp_t op, int root, ncclComm_t comm, tuttiStream_t stream);
+/* Reduces n parts of `recvcount` and leaves part i on rank i. In place, recvbuff is that part of sendbuff. */
+ncclResult_t ncclReduceScatter(const void* sendbuff, void* recvbuff, size_t recvcount,
+                               ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                               tuttiStream_t stream);
+/* Part i of recvbuff comes from rank i. In place, sendbuff is this rank's part of recvbuff. */
+ncclResult_t ncclAllGather(const void* sendbuff, void* recvbuff, size_t sendcount, ncclDataType_t datatype,
+                           ncclComm_t comm, tuttiStream_t stream);
+ncclResult_t ncclBroadcast(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,
+                           int root, ncclComm_t comm, tuttiStream_t stream);
+/* ncclBroadcast in place. */
+ncclResult_t ncclBcast(void* buff, size_t count, ncclDataType_t datatype, int root, ncclComm_t comm,
+                       tuttiStream_t stream);
+/* Part j of rank i's sendbuff becomes part i of rank j's recvbuff. Each part has `count` elements. */
+ncclResult_t ncclAlltoAll(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,
+                          ncclComm_t comm, tuttiStream_t stream);
+/* Part i of the root's recvbuff comes from rank i. */
+ncclResult_t ncclGather(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype, int root,
+                        ncclComm_t comm, tuttiStream_t stream);
+/* Part i of the root's sendbuff goes to rank i. */
+ncclResult_t ncclScatter(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,
+                         int root, ncclComm_t comm, tuttiStream_t stream);
+/* Between two ranks, sends and receives pair up in order. Those that depend on each other need a group. */
+ncclResult_t ncclSend(const void* sendbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
+                      tuttiStream_t stream);
+ncclResult_t ncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
+                      tuttiStream_t stream);
+
+/* ---- Groups ----
+ *
+ * A thread's calls between the outermost start and end begin together at the end. If one of them was refused,
+ * none begins, and the end returns that call's error. */
+
+ncclResult_t ncclGroupStart(void);
+ncclResult_t ncclGroupEnd(void);
+
+#define NCCL_UNDEF_FLOAT (-1.0f)
+typedef struct ncclSimInfo_v22200 {
+  size_t size;
+  unsigned int magic;
+  unsigned int version;
+  float estimatedTime; /* microseconds */
+} ncclSimInfo_t;
+
+#define TUTTI_SIM_INFO_MAGIC 0x74685283
+#define NCCL_SIM_INFO_INITIALIZER \
+  { sizeof(ncclSimInfo_t), TUTTI_SIM_INFO_MAGIC, NCCL_VERSION_CODE, NCCL_UNDEF_FLOAT }
+
+/* Ends the group without running it, and estimates how long it would take. */
+ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t* simInfo);
+
+/* ---- Profiling ----
+ *
+ * Each function is also exported with a "p" in front, so that a tool can define the plain name and call on.
+ */
+
+#define TUTTI_P(name) extern __typeof__(nccl##name) pnccl##name;
+/* clang-format off */
+TUTTI_P(GetVersion) TUTTI_P(GetErrorString) TUTTI_P(GetLastError) TUTTI_P(CommGetAsyncError)
+TUTTI_P(ResetDebugInit) TUTTI_P(GetUniqueId) TUTTI_P(CommInitRank) TUTTI_P(CommInitRankConfig)
+TUTTI_P(CommInitRankScalable) TUTTI_P(CommInitAll) TUTTI_P(CommSplit) TUTTI_P(CommShrink)
+TUTTI_P(CommGetUniqueId) TUTTI_P(CommGrow) TUTTI_P(CommFinalize) TUTTI_P(CommRevoke) TUTTI_P(CommDestroy)
+TUTTI_P(CommAbort) TUTTI_P(CommCount) TUTTI_P(CommUserRank) TUTTI_P(CommCuDevice) TUTTI_P(MemAlloc)
+TUTTI_P(MemFree) TUTTI_P(CommRegister) TUTTI_P(CommDeregister) TUTTI_P(CommWindowRegister)
+TUTTI_P(CommWindowDeregister) TUTTI_P(RedOpCreatePreMulSum) TUTTI_P(RedOpDestroy) TUTTI_P(AllReduce)
+TUTTI_P(Reduce) TUTTI_P(ReduceScatter) TUTTI_P(AllGather) TUTTI_P(Broadcast) TUTTI_P(Bcast) TUTTI_P(AlltoAll)
+TUTTI_P(Gather) TUTTI_P(Scatter) TUTTI_P(Send) TUTTI_P(Recv) TUTTI_P(GroupStart) TUTTI_P(GroupEnd)
+TUTTI_P(GroupSimulateEnd)
+/* clang-format on */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* NCCL_H_ */

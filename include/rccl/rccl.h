@@ -1,0 +1,38 @@
+/* RCCL's C API, as Tutti implements it: NCCL's, and the additions below. */
+#ifndef TUTTI_RCCL_H_
+#define TUTTI_RCCL_H_
+
+#include "../nccl.h"
+
+#define RCCL_BFLOAT16 1
+#define RCCL_FLOAT8 1
+#define RCCL_GATHER_SCATTER 1
+#define RCCL_ALLTOALLV 1
+
+/* Through librccl these mean the device's own fp8 encodings: FNUZ on MI300, OCP elsewhere. */
+#define ncclFp8E4M3 ncclFloat8e4m3
+#define ncclFp8E5M2 ncclFloat8e5m2
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Sends sendcounts[i] elements from sendbuff + sdispls[i] to each rank i, and receives recvcounts[i] from it
+ * at recvbuff + rdispls[i]. Offsets are in elements. */
+ncclResult_t ncclAlltoAllv(const void* sendbuff, const size_t sendcounts[], const size_t sdispls[],
+                           void* recvbuff, const size_t recvcounts[], const size_t rdispls[],
+                           ncclDataType_t datatype, ncclComm_t comm, tuttiStream_t stream);
+
+/* Older spellings. */
+extern __typeof__(ncclAlltoAll) ncclAllToAll;
+extern __typeof__(ncclAlltoAllv) ncclAllToAllv;
+
+/* clang-format off */
+TUTTI_P(AlltoAllv) TUTTI_P(AllToAll) TUTTI_P(AllToAllv)
+/* clang-format on */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* TUTTI_RCCL_H_ */
