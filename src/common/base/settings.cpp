@@ -1,7 +1,171 @@
 #include "base/settings.hpp"
 
-namespace tutti {
+#include <fmt/core.h>
 
-Settings Settings::read() { return {}; }
+#include <algorithm>
+#include <string_view>
+
+#include "base/setting_sources.hpp"
+#include "base/setting_syntax.hpp"
+#include "base/text.hpp"
+
+namespace tutti {
+namespace {
+
+using namespace syntax;  // NOLINT(google-build-using-namespace): the table is written in its words
+
+struct Names {
+  bool as_in_nccl;
+  std::string_view stem;
+  std::string_view other_stem;
+
+  // In order of precedence.
+  [[nodiscard]] std::vector<std::string> spellings() const {
+    std::vector<std::string> names;
+    for (const std::string_view prefix : kSettingPrefixes) {
+      names.push_back(std::string(prefix).append(stem));
+      if (!other_stem.empty()) names.push_back(std::string(prefix).append(other_stem));
+      if (!as_in_nccl) break;
+    }
+    return names;
+  }
+};
+
+constexpr Names own(std::string_view stem) { return {false, stem, {}}; }
+constexpr Names nccl(std::string_view stem, std::string_view other = {}) { return {true, stem, other}; }
+
+// An entry of the table with its types erased.
+struct Row {
+  Names names;
+  std::string_view help;
+  bool (*parse)(std::string_view text, Settings& settings);
+  std::string (*show)(const Settings& settings);
+  std::string (*values)();
+};
+
+template <class Value>
+bool store(std::optional<Value> parsed, Value& field) {
+  if (parsed) field = std::move(*parsed);
+  return parsed.has_value();
+}
+
+#define TUTTI_ROW(type, field, fallback, syntax, names, help)                                             \
+  {names, help,                                                                                           \
+   [](std::string_view text, Settings& settings) { return store((syntax).parse(text), settings.field); }, \
+   [](const Settings& settings) { return (syntax).show(settings.field); },                                \
+   [] { return (syntax).values(); }},
+constexpr Row kRows[] = {TUTTI_SETTINGS(TUTTI_ROW)};  // NOLINT(readability-static-accessed-through-instance)
+#undef TUTTI_ROW
+
+const Assignment* find_first(const std::vector<Source>& sources, const std::vector<std::string>& names) {
+  for (const Source& source : sources) {
+    for (const std::string& name : names) {
+      if (const Assignment* assignment = source.find(name)) return assignment;
+    }
+  }
+  return nullptr;
+}
+
+std::string refusal(const Assignment& assignment, const Row& row) {
+  std::string values = row.values();
+  std::erase(values, '`');
+  return fmt::format("{}={} ({}) cannot be used, so the default holds. Tutti takes: {}", assignment.name,
+                     assignment.value, assignment.origin, values);
+}
+
+// The known name that `name` is most likely a slip for, or none.
+std::string likely_meant(std::string_view name, const std::vector<std::string>& known) {
+  const std::string_view prefix = kSettingPrefixes.front();
+  if (!name.starts_with(prefix)) return {};
+  const std::string wanted = text::upper(name);
+  std::size_t least = std::min<std::size_t>((name.size() - prefix.size()) / 4 + 1, 3) + 1;
+  std::string best;
+  for (const std::string& candidate : known) {
+    if (!candidate.starts_with(prefix)) continue;
+    if (const std::size_t distance = text::edit_distance(wanted, candidate); distance < least) {
+      least = distance;
+      best = candidate;
+    }
+  }
+  return best;
+}
+
+void note_unknown(const Source& source, const std::vector<std::string>& known, SettingsReport& report) {
+  for (const Assignment& assignment : source.assignments) {
+    const auto lists_it = [&](const std::vector<std::string>& names) {
+      return std::find(names.begin(), names.end(), assignment.name) != names.end();
+    };
+    if (lists_it(known) || lists_it(report.ignored)) continue;
+    report.ignored.push_back(assignment.name);
+    if (const std::string meant = likely_meant(assignment.name, known); !meant.empty()) {
+      report.problems.push_back(fmt::format("{} ({}) is not a setting. Did you mean {}?", assignment.name,
+                                            assignment.origin, meant));
+    }
+  }
+}
+
+SettingsReport read_into(Settings& settings) {
+  const std::vector<Source> sources = read_sources();
+  SettingsReport report;
+  std::vector<std::string> known(kFileVariables.begin(), kFileVariables.end());
+  for (const Row& row : kRows) {
+    const std::vector<std::string> names = row.names.spellings();
+    known.insert(known.end(), names.begin(), names.end());
+    const Assignment* given = find_first(sources, names);
+    if (given != nullptr && row.parse(given->value, settings)) {
+      report.settings.push_back({given->name, row.show(settings), given->origin});
+    } else {
+      if (given != nullptr) report.problems.push_back(refusal(*given, row));
+      report.settings.push_back({names.front(), row.show(settings), ""});
+    }
+  }
+  for (const Source& source : sources) {
+    report.problems.insert(report.problems.end(), source.problems.begin(), source.problems.end());
+    note_unknown(source, known, report);
+  }
+  std::sort(report.ignored.begin(), report.ignored.end());
+  for (std::string& problem : report.problems) problem = text::printable(problem);
+  return report;
+}
+
+void inform_once(const std::string& line) {
+  if (log::first_time(line)) log::write(log::Level::info, text::printable(line));
+}
+
+void announce(const SettingsReport& report) {
+  for (const std::string& problem : report.problems) {
+    if (log::first_time(problem)) log::write_alert(problem);
+  }
+  if (!log::enabled(log::Level::info, log::Subsystem::env)) return;
+  for (const auto& [name, value, origin] : report.settings) {
+    if (!origin.empty()) inform_once(fmt::format("{} set by {} to {}", name, origin, value));
+  }
+  if (!report.ignored.empty())
+    inform_once("Set, but without effect in Tutti: " + text::join(report.ignored, " "));
+}
+
+}  // namespace
+
+Settings Settings::read() {
+  Settings settings;
+  const SettingsReport report = read_into(settings);
+  log::configure(settings.debug, settings.debug_subsystems, settings.debug_file);
+  announce(report);
+  return settings;
+}
+
+SettingsReport report_settings() {
+  Settings settings;
+  return read_into(settings);
+}
+
+std::vector<SettingDescription> describe_settings() {
+  const Settings defaults;
+  std::vector<SettingDescription> descriptions;
+  for (const Row& row : kRows) {
+    descriptions.push_back({row.names.spellings(), row.values(), row.show(defaults), std::string(row.help)});
+  }
+  return descriptions;
+}
 
 }  // namespace tutti

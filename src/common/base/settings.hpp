@@ -1,44 +1,55 @@
-// A snapshot of every setting.
+// A snapshot of every setting. settings_table.hpp lists the fields.
 #pragma once
 
 #include <cstdint>
 #include <string>
+#include <vector>
+
+#include "base/hint.hpp"
+#include "base/log.hpp"
+#include "base/settings_table.hpp"
 
 namespace tutti {
 
+// The table spells the values of each enum in this order.
 enum class BackendChoice { automatic, cpu, cuda, hip };
 enum class AlgorithmChoice { automatic, direct, ring, tree, hierarchical };
 enum class ProtocolChoice { automatic, low_latency, simple };
 enum class WaitChoice { automatic, spin, stream };
+enum class GpuDirectLevel { never, one_switch, switches, numa_node, always, automatic };
 
 struct Settings {
-  BackendChoice backend = BackendChoice::automatic;       // BACKEND
-  AlgorithmChoice algorithm = AlgorithmChoice::automatic; // ALGO
-  ProtocolChoice protocol = ProtocolChoice::automatic;    // PROTO
-  WaitChoice wait = WaitChoice::automatic;                // WAIT
-  bool zero_copy = true;                                  // ZERO_COPY
-  bool reproducible = false;                              // REPRODUCIBLE
-  bool graph_mixing = true;                               // GRAPH_MIXING_SUPPORT
-  bool fine_grain = true;                                 // FINE_GRAIN
-  bool p2p_disable = false;                               // P2P_DISABLE
-  bool shm_disable = false;                               // SHM_DISABLE
-  std::int64_t buffer_bytes = 0;       // BUFFSIZE; 0 chooses
-  std::int64_t one_shot_bytes = -1;    // ONE_SHOT_BYTES; -1 chooses
-  std::int64_t min_channels = 0;       // MIN_NCHANNELS or MIN_CTAS; 0 chooses
-  std::int64_t max_channels = 0;       // MAX_NCHANNELS or MAX_CTAS; 0 chooses
-  std::int64_t first_flag = 0;         // FIRST_FLAG: where sequence numbers start, to test their wrap
-  std::int64_t cpu_block_threads = 1;  // CPU_BLOCK_THREADS
-  double init_timeout = 600;           // INIT_TIMEOUT, seconds
-  double peer_timeout = 60;            // PEER_TIMEOUT
-  double timeout = 0;                  // TIMEOUT; 0 is none
-  std::string socket_ifname;           // SOCKET_IFNAME
-  std::string socket_family;           // SOCKET_FAMILY: empty, "AF_INET" or "AF_INET6"
-  std::string comm_id;                 // COMM_ID
-  std::string secret;                  // SECRET
-  std::string host_id;                 // HOSTID
+#define TUTTI_FIELD(type, field, fallback, syntax, names, help) type field = fallback;
+  TUTTI_SETTINGS(TUTTI_FIELD)
+#undef TUTTI_FIELD
 
   // Reads the environment and the configuration files, and sets up the log. Only a caller's thread may.
   static Settings read();
 };
+
+// One row of the table, in words.
+struct SettingDescription {
+  std::vector<std::string> names;  // in order of precedence
+  std::string values;              // Markdown, like `help`
+  std::string fallback;            // the default; empty for none
+  std::string help;
+};
+
+struct SettingInForce {
+  std::string name;    // as the user spelt it, or else the TUTTI_ name
+  std::string value;   // a secret is masked
+  std::string origin;  // "environment", "PATH:LINE", or empty where the default holds
+};
+
+struct SettingsReport {
+  std::vector<SettingInForce> settings;  // in the table's order
+  std::vector<std::string> problems;     // what Settings::read warns about
+  std::vector<std::string> ignored;      // variables that are set and have no effect
+};
+
+std::vector<SettingDescription> describe_settings();
+
+// Reads as Settings::read does, but prints nothing and leaves the log alone.
+SettingsReport report_settings();
 
 }  // namespace tutti

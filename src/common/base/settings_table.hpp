@@ -1,0 +1,148 @@
+// Every setting. This table makes the Settings struct, the parser, the report and docs/settings.md.
+//
+// An entry is X(type, field, default, syntax, names, help). The syntaxes are in setting_syntax.hpp.
+//   own("X")        answers to TUTTI_X.
+//   nccl("X", "Y")  answers to TUTTI_X, NCCL_X and RCCL_X, and to the same for Y, which is optional.
+// After a change, `cmake --build build --target settings_page` rewrites the page.
+#pragma once
+
+// clang-format off
+#define TUTTI_SETTINGS(X)                                                                                    \
+  X(BackendChoice, backend, BackendChoice::automatic, Word<BackendChoice>("auto|cpu|cuda|hip"),              \
+    own("BACKEND"), "The back end. `auto` falls back to CPU ranks when no GPU is usable.")                   \
+  X(bool, reproducible, false, Switch(),                                                                     \
+    own("REPRODUCIBLE"), "Reduce in rank order, so that the bits depend on nothing but the inputs.")         \
+  X(double, init_timeout, 600, Seconds(0.001),                                                               \
+    own("INIT_TIMEOUT"), "How long init waits for the other ranks.")                                         \
+  X(double, peer_timeout, 60, Seconds(0.001),                                                                \
+    own("PEER_TIMEOUT"), "How long a peer's host or link may stay silent.")                                  \
+  X(double, timeout, 0, Seconds(0),                                                                          \
+    own("TIMEOUT"), "How long a call waits for a live peer. 0 is without limit.")                            \
+                                                                                                             \
+  X(log::Level, debug, log::Level::none, Word<log::Level>("NONE|VERSION|WARN|INFO|TRACE"),                   \
+    nccl("DEBUG"), "How much is logged.")                                                                    \
+  X(log::Subsystems, debug_subsystems, log::kSetupSubsystems, SubsystemList(),                               \
+    nccl("DEBUG_SUBSYS"), "What logs at `INFO`. Unknown names are ignored.")                                 \
+  X(std::string, debug_file, "", Text("path"),                                                               \
+    nccl("DEBUG_FILE"), "A file to overwrite with the log, in place of stdout. `%h` is the host name and "   \
+                        "`%p` the process id.")                                                              \
+                                                                                                             \
+  X(Hint<AlgorithmChoice>, algorithm, {},                                                                    \
+    HintList<AlgorithmChoice>("Direct|Ring|Tree|Hierarchical",                                               \
+                              "CollNet|CollNetDirect|CollNetChain|NVLS|NVLSTree|PAT"),                       \
+    nccl("ALGO"), "The algorithms to choose from.")                                                          \
+  X(Hint<ProtocolChoice>, protocol, {}, HintList<ProtocolChoice>("LL|Simple", "LL128"),                      \
+    nccl("PROTO"), "The protocols to choose from.")                                                          \
+  X(std::int64_t, buffer_bytes, 0, Bytes(0, kGiB),                                                           \
+    nccl("BUFFSIZE"), "The buffer between two ranks, for each channel. 0 chooses.")                          \
+  X(std::int64_t, one_shot_bytes, -1, Bytes(-1, kGiB),                                                       \
+    own("ONE_SHOT_BYTES"), "The largest message that is pushed to all peers in one hop. -1 chooses.")        \
+  X(std::int64_t, min_channels, 0, Integer(0, 1024),                                                         \
+    nccl("MIN_NCHANNELS", "MIN_CTAS"), "The fewest channels (GPU blocks) for a call. 0 chooses.")            \
+  X(std::int64_t, max_channels, 0, Integer(0, 1024),                                                         \
+    nccl("MAX_NCHANNELS", "MAX_CTAS"), "The most channels (GPU blocks) for a call. 0 chooses.")              \
+  X(bool, zero_copy, true, Switch(),                                                                         \
+    own("ZERO_COPY"), "Let peers use each other's buffers directly where they can reach them.")              \
+  X(WaitChoice, wait, WaitChoice::automatic, Word<WaitChoice>("auto|spin|stream"),                           \
+    own("WAIT"), "Whether a GPU waits for peers in the kernel or in the stream. `auto` takes the stream "    \
+                 "when processes share a GPU.")                                                              \
+  X(bool, graph_mixing, true, Switch(),                                                                      \
+    nccl("GRAPH_MIXING_SUPPORT"), "Keep captured and plain calls on one communicator in order.")             \
+                                                                                                             \
+  X(bool, p2p_disable, false, Switch(),                                                                      \
+    nccl("P2P_DISABLE"), "Use no direct access between GPUs, nor between ranks that share one.")             \
+  X(bool, shm_disable, false, Switch(),                                                                      \
+    nccl("SHM_DISABLE"), "Use no shared host memory between ranks.")                                         \
+  X(std::int64_t, shm_locality, 2, Integer(1, 2),                                                            \
+    nccl("SHM_LOCALITY"), "Put a shared-memory buffer with the sender (1) or the receiver (2).")             \
+  X(bool, shm_use_memcpy, false, Switch(),                                                                   \
+    nccl("SHM_USE_CUDA_MEMCPY"), "Move shared-memory data with the copy engines.")                           \
+  X(std::int64_t, shm_memcpy_mode, 1, Integer(1, 3),                                                         \
+    nccl("SHM_MEMCPY_MODE"), "Use the copy engines of the sender (1), the receiver (2) or both (3).")        \
+  X(std::string, topo_file, "", Text("path"),                                                                \
+    own("TOPO_FILE"), "An hwloc XML file that describes this host. NCCL's file has another format.")         \
+                                                                                                             \
+  X(bool, fine_grain, true, Switch(),                                                                        \
+    own("FINE_GRAIN"), "On AMD, use fine-grain memory for what a peer writes while a kernel polls it.")      \
+  X(bool, pinning, true, Switch(),                                                                           \
+    own("PINNING"), "Pin the host pool's memory. 0 gives pageable memory.")                                  \
+  X(std::int64_t, pinned_budget, 0, Bytes(0, kUnbounded),                                                    \
+    own("PINNED_BUDGET"), "The most that the host pool holds. 0 is the available memory divided by the "     \
+                          "ranks on the host.")                                                              \
+  X(std::int64_t, pinned_block, 0, Bytes(0, kUnbounded),                                                     \
+    own("PINNED_BLOCK"), "How much the host pool grows at a time, within its budget. 0 chooses.")            \
+                                                                                                             \
+  X(std::string, comm_id, "", Text("`host:port` or `[IPv6]:port`"),                                          \
+    nccl("COMM_ID"), "Where ranks meet, so that each can derive the unique id by itself.")                   \
+  X(std::string, secret, "", Secret(),                                                                       \
+    own("SECRET"), "What ranks that meet through `NCCL_COMM_ID` prove to each other.")                       \
+  X(std::string, host_id, "", Text("text"),                                                                  \
+    nccl("HOSTID"), "This host's identity. Ranks with different ones use the network.")                      \
+  X(std::string, net, "", Text("`IB` or `Socket`"),                                                          \
+    nccl("NET"), "The network transport. It is an error if that one is missing.")                            \
+  X(std::string, socket_ifname, "", Text("list of name prefixes"),                                           \
+    nccl("SOCKET_IFNAME"), "The interfaces to use. A leading `^` excludes, `=` takes exact names and `^=` "  \
+                           "does both.")                                                                     \
+  X(std::string, socket_family, "", Word<std::string>("AF_INET|AF_INET6"),                                   \
+    nccl("SOCKET_FAMILY"), "Use only IPv4 or only IPv6.")                                                    \
+  X(std::int64_t, sockets_per_peer, 0, Integer(0, 64),                                                       \
+    nccl("NSOCKS_PERTHREAD"), "The TCP sockets that carry data to one peer. 0 chooses.")                     \
+  X(std::int64_t, cross_nic, 2, Integer(0, 2),                                                               \
+    nccl("CROSS_NIC"), "Whether a ring may cross rails: never (0), freely (1) or if need be (2).")           \
+  X(GpuDirectLevel, net_gdr_level, GpuDirectLevel::automatic, DistanceLevel(),                               \
+    nccl("NET_GDR_LEVEL"), "The greatest distance between a GPU and a NIC that use GPUDirect RDMA.")         \
+  X(std::int64_t, net_gdr_read, -1, Integer(-1, 1),                                                          \
+    nccl("NET_GDR_READ"), "Use GPUDirect RDMA for sending too. -1 chooses.")                                 \
+  X(bool, dmabuf_enable, true, Switch(),                                                                     \
+    nccl("DMABUF_ENABLE"), "Register GPU memory with a NIC through dma-buf where possible.")                 \
+  X(bool, gdr_flush_disable, false, Switch(),                                                                \
+    nccl("GDR_FLUSH_DISABLE"), "Skip the read that makes received data visible to the GPU.")                 \
+                                                                                                             \
+  X(bool, ib_disable, false, Switch(),                                                                       \
+    nccl("IB_DISABLE"), "Use TCP in place of InfiniBand and RoCE.")                                          \
+  X(std::string, ib_hca, "", Text("list of `name[:port]`"),                                                  \
+    nccl("IB_HCA"), "The verbs devices to use, with `^` and `=` as for interfaces.")                         \
+  X(std::int64_t, ib_gid_index, -1, Integer(-1, 255),                                                        \
+    nccl("IB_GID_INDEX"), "The GID on RoCE. -1 chooses by the next three settings.")                         \
+  X(std::int64_t, ib_roce_version, 2, Integer(1, 2),                                                         \
+    nccl("IB_ROCE_VERSION_NUM"), "The RoCE version of the chosen GID.")                                      \
+  X(std::string, ib_addr_family, "AF_INET", Word<std::string>("AF_INET|AF_INET6"),                           \
+    nccl("IB_ADDR_FAMILY"), "The address family of the chosen GID.")                                         \
+  X(std::string, ib_addr_range, "", Text("`address/bits`"),                                                  \
+    nccl("IB_ADDR_RANGE"), "The subnet of the chosen GID.")                                                  \
+  X(std::int64_t, ib_timeout, 20, Integer(0, 31),                                                            \
+    nccl("IB_TIMEOUT"), "One try lasts 4.096 microseconds times 2 to this power. 0 is without limit.")       \
+  X(std::int64_t, ib_retry_count, 7, Integer(0, 7),                                                          \
+    nccl("IB_RETRY_CNT"), "How often a packet is sent again.")                                               \
+  X(std::int64_t, ib_service_level, 0, Integer(0, 15),                                                       \
+    nccl("IB_SL"), "The service level.")                                                                     \
+  X(std::int64_t, ib_traffic_class, 0, Integer(0, 255),                                                      \
+    nccl("IB_TC"), "The traffic class on RoCE.")                                                             \
+  X(std::int64_t, ib_fifo_traffic_class, -1, Integer(-1, 255),                                               \
+    nccl("IB_FIFO_TC"), "The traffic class of control messages. -1 is that of data.")                        \
+  X(std::int64_t, ib_pkey_index, 0, Integer(0, 65535),                                                       \
+    nccl("IB_PKEY"), "The index of the partition key.")                                                      \
+  X(std::int64_t, ib_qps_per_connection, 1, Integer(1, 128),                                                 \
+    nccl("IB_QPS_PER_CONNECTION"), "The queue pairs between two ranks, for each channel.")                   \
+  X(bool, ib_split_data_on_qps, false, Switch(),                                                             \
+    nccl("IB_SPLIT_DATA_ON_QPS"), "Spread each message over the queue pairs, in place of taking turns.")     \
+  X(std::int64_t, ib_relaxed_ordering, 2, Integer(0, 2),                                                     \
+    nccl("IB_PCI_RELAXED_ORDERING"), "Relaxed PCIe ordering: never (0), always (1) or if available (2).")    \
+  X(std::int64_t, ib_adaptive_routing, -1, Integer(-1, 1),                                                   \
+    nccl("IB_ADAPTIVE_ROUTING"), "Let large messages arrive out of order. -1 does so on InfiniBand only.")   \
+  X(std::int64_t, ib_ar_threshold, 8192, Bytes(0, kUnbounded),                                               \
+    nccl("IB_AR_THRESHOLD"), "The size above which adaptive routing applies.")                               \
+  X(bool, ib_use_inline, false, Switch(),                                                                    \
+    nccl("IB_USE_INLINE"), "Put control messages inside their work requests.")                               \
+  X(bool, ib_merge_nics, true, Switch(),                                                                     \
+    nccl("IB_MERGE_NICS"), "Treat the ports of one card as one NIC.")                                        \
+  X(bool, ib_ece_enable, true, Switch(),                                                                     \
+    nccl("IB_ECE_ENABLE"), "Negotiate enhanced connection establishment.")                                   \
+  X(bool, ib_return_async_events, true, Switch(),                                                            \
+    nccl("IB_RETURN_ASYNC_EVENTS"), "Let a fatal event of a verbs device fail the communicator.")            \
+                                                                                                             \
+  X(std::int64_t, first_flag, 0, Integer(0, kUnbounded),                                                     \
+    own("FIRST_FLAG"), "For tests: where sequence numbers start, to reach their wrap.")                      \
+  X(std::int64_t, cpu_block_threads, 1, Integer(1, 1024),                                                    \
+    own("CPU_BLOCK_THREADS"), "For tests: the threads that run one block on a CPU rank.")
+// clang-format on

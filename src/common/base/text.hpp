@@ -1,0 +1,29 @@
+// Small operations on ASCII text, the same in every locale.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tutti::text {
+
+inline constexpr std::string_view kSpaces = " \t\r\n\v\f";
+
+std::string_view trim(std::string_view text);
+std::string upper(std::string_view text);
+
+// The trimmed pieces between any of `separators`, without the empty ones.
+std::vector<std::string_view> split(std::string_view text, std::string_view separators);
+std::string join(const std::vector<std::string>& pieces, std::string_view separator);
+
+// Removes `prefix` if the text starts with it, and says whether it did.
+bool consume(std::string_view& text, std::string_view prefix);
+
+// Control characters become \xNN, so that a message stays on its line.
+std::string printable(std::string_view text);
+
+// How many insertions, deletions, replacements and swaps of neighbours turn one into the other.
+std::size_t edit_distance(std::string_view from, std::string_view to);
+
+}  // namespace tutti::text
