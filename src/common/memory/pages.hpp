@@ -1,0 +1,76 @@
+// Host memory in whole pages, which is what RDMA and page locking need.
+//
+// A forked child does not inherit the pages. So a fork never moves them from under a NIC or a GPU by
+// copy-on-write, and since they hold nothing else, the child misses nothing else. Destructors do nothing in
+// the child.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string_view>
+
+#include "base/descriptor.hpp"
+#include "gpu/device.hpp"
+
+namespace tutti::memory {
+
+constexpr int kAnyNumaNode = -1;
+
+// Rounds up to at least one page. Throws if no address space could hold the result.
+std::size_t whole_pages(std::size_t bytes);
+
+// Throws if taking `bytes` more would wake the out-of-memory killer, as Linux grants such requests.
+void require_host_memory(std::size_t bytes);
+
+class Pages {
+ public:
+  Pages() = default;
+
+  // Zeroed. The node is a preference, as in `map`.
+  static Pages allocate(std::size_t bytes, int numa_node = kAnyNumaNode);
+  // Shares the start of a file. Pages that it lacks so far come from `numa_node` if the kernel allows.
+  static Pages map(const Descriptor& file, std::size_t bytes, int numa_node = kAnyNumaNode);
+
+  [[nodiscard]] std::byte* data() const { return address_.get(); }
+  [[nodiscard]] std::size_t size() const { return address_ ? address_.get_deleter().bytes : 0; }
+
+ private:
+  struct Unmap {
+    std::size_t bytes;
+    unsigned generation;
+    void operator()(std::byte* address) const noexcept;
+  };
+
+  Pages(int flags, int file, std::size_t bytes, int numa_node);
+
+  std::unique_ptr<std::byte, Unmap> address_;
+};
+
+// Pages that are locked and mapped into a device: a staging buffer that a NIC and a kernel both use.
+// Destruction may wait for the device.
+class PinnedPages {
+ public:
+  PinnedPages() = default;
+  PinnedPages(gpu::Device& device, Pages pages);
+  PinnedPages(PinnedPages&&) noexcept = default;
+  PinnedPages& operator=(PinnedPages other) noexcept;
+
+  // Zeroed.
+  static PinnedPages allocate(gpu::Device& device, std::size_t bytes, std::string_view purpose,
+                              int numa_node = kAnyNumaNode);
+
+  [[nodiscard]] std::byte* host() const { return pages_.data(); }
+  [[nodiscard]] std::byte* device() const { return mapping_ ? mapping_->data() : nullptr; }
+  [[nodiscard]] std::size_t size() const { return pages_.size(); }
+
+ private:
+  struct Unpin {
+    unsigned generation;
+    void operator()(gpu::Memory* mapping) const noexcept;
+  };
+
+  Pages pages_;
+  std::unique_ptr<gpu::Memory, Unpin> mapping_;  // goes before the pages do
+};
+
+}  // namespace tutti::memory

@@ -1,0 +1,242 @@
+#include "memory/pinned_pool.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <iterator>
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "memory/available.hpp"
+#include "memory/process.hpp"
+#include "memory/reaper.hpp"
+#include "memory/shortage.hpp"
+
+namespace tutti::memory {
+namespace {
+
+// Pinning takes time in proportion to size, and a communicator needs only a few KiB at init.
+constexpr std::size_t kFirstBlock = std::size_t{64} << 10;
+constexpr std::size_t kDefaultLargestBlock = std::size_t{64} << 20;
+
+std::uintptr_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+
+[[noreturn]] void fail_foreign(const void* host) {
+  fail(Status::invalid_argument, "{} did not come from the pinned pool", host);
+}
+
+// A list that only grows, so that readers need no lock.
+struct Pools {
+  struct Entry {
+    const gpu::Device* device;
+    PinnedPool pool;
+    Entry* next;
+  };
+
+  [[nodiscard]] Entry* first() const {
+    return head.load(std::memory_order_acquire);  // pairs with the store in PinnedPool::of
+  }
+  [[nodiscard]] PinnedPool* find(const gpu::Device& device) const {
+    for (Entry* entry = first(); entry != nullptr; entry = entry->next) {
+      if (entry->device == &device) return &entry->pool;
+    }
+    return nullptr;
+  }
+
+  std::atomic<Entry*> head{nullptr};
+  std::mutex adding;
+};
+
+}  // namespace
+
+void PinnedBuffer::GiveBack::operator()(std::byte* host) const noexcept {
+  if (pool->generation_ != fork_generation()) return;
+  try {
+    pool->give_back(host);
+  } catch (const Error&) {
+    log::write_alert("a stray free has released pinned memory that a communicator was using");
+  }
+}
+
+PinnedPool::PinnedPool(gpu::Device& device, const Settings& settings)
+    : device_(device),
+      generation_(fork_generation()),
+      largest_block_(settings.pinned_block != 0 ? static_cast<std::size_t>(settings.pinned_block)
+                                                : kDefaultLargestBlock),
+      fixed_budget_(static_cast<std::size_t>(settings.pinned_budget)),
+      raw_pinning_(settings.pinning ? Pinning::preferred : Pinning::off) {}
+
+PinnedPool& PinnedPool::of(gpu::Device& device, const Settings& settings) {
+  auto& pools = process_wide<Pools>();
+  if (PinnedPool* pool = pools.find(device)) return *pool;
+  const std::lock_guard lock(pools.adding);
+  if (PinnedPool* pool = pools.find(device)) return *pool;
+  auto* entry = new Pools::Entry{&device, {device, settings}, pools.first()};
+  pools.head.store(entry, std::memory_order_release);
+  return entry->pool;
+}
+
+void PinnedPool::free_anywhere(void* host) {
+  if (host == nullptr) return;
+  for (Pools::Entry* entry = process_wide<Pools>().first(); entry != nullptr; entry = entry->next) {
+    if (entry->pool.give_back(host)) return;
+  }
+  fail_foreign(host);
+}
+
+PinnedBuffer PinnedPool::allocate(std::size_t bytes, std::string_view purpose) {
+  const Piece piece =
+      explain_shortage(bytes, "pinned host", purpose, [&] { return obtain(bytes, Pinning::required); });
+  std::memset(piece.host, 0, bytes);
+  PinnedBuffer buffer;
+  buffer.host_ = {piece.host, PinnedBuffer::GiveBack{this}};
+  buffer.device_ = piece.device;
+  buffer.bytes_ = bytes;
+  return buffer;
+}
+
+PinnedPool::Piece PinnedPool::allocate_raw(std::size_t bytes) {
+  return explain_shortage(bytes, "pinned host", "the application",
+                          [&] { return obtain(bytes, raw_pinning_); });
+}
+
+void PinnedPool::free_raw(void* host) {
+  if (host != nullptr && !give_back(host)) fail_foreign(host);
+}
+
+PoolStats PinnedPool::stats() {
+  const std::lock_guard lock(mutex_);
+  PoolStats stats = stats_;
+  stats.free = stats.reserved - stats.used;
+  stats.budget = budget();
+  return stats;
+}
+
+void PinnedPool::set_ranks_on_host(int ranks) {
+  const std::lock_guard lock(mutex_);
+  ranks_on_host_ = std::max(ranks_on_host_, ranks);
+}
+
+void PinnedPool::set_numa_node(int numa_node) {
+  const std::lock_guard lock(mutex_);
+  numa_node_ = numa_node;
+}
+
+PinnedPool::Piece PinnedPool::obtain(std::size_t bytes, Pinning pinning) {
+  if (bytes > PTRDIFF_MAX) fail(Status::system_error, "no address space is that large");
+  bytes = std::max(kAlignment, (bytes + kAlignment - 1) / kAlignment * kAlignment);
+  {
+    const std::lock_guard lock(mutex_);
+    if (const auto piece = take(bytes, pinning)) return *piece;
+  }
+  return grow(bytes, pinning);
+}
+
+PinnedPool::Piece PinnedPool::grow(std::size_t bytes, Pinning pinning) {
+  const std::lock_guard growing(growth_mutex_);
+  std::unique_lock lock(mutex_);
+  if (const auto piece = take(bytes, pinning)) return *piece;  // the thread before us made enough
+
+  // Each block doubles the pool, up to the largest size. A larger request gets a block of its own.
+  const std::size_t least = whole_pages(bytes);
+  const std::size_t room = make_room(least);
+  const std::size_t doubling = std::min({std::max(kFirstBlock, stats_.reserved), largest_block_, room});
+  const std::size_t wanted = std::max(least, doubling - doubling % whole_pages(1));
+  const int numa_node = numa_node_;
+
+  lock.unlock();
+  const auto block = std::make_shared<Block>(make_block(least, wanted, pinning, numa_node));
+  log::info(log::Subsystem::alloc, "the pinned pool of device {} grows by {} bytes", device_.info().ordinal,
+            block->size());
+  lock.lock();
+
+  blocks_.emplace(address_of(block->host()), block);
+  pieces_of(*block).add_block(address_of(block->host()), block->size());
+  stats_.reserved += block->size();
+  stats_.pageable += block->pageable.size();
+  return take(bytes, pinning).value();
+}
+
+PinnedPool::Block PinnedPool::make_block(std::size_t least, std::size_t wanted, Pinning pinning,
+                                         int numa_node) {
+  std::string reason = "TUTTI_PINNING=0";
+  // Near a limit on locked memory, a smaller block may still be pinned.
+  for (std::size_t bytes = wanted; pinning != Pinning::off; bytes = least) {
+    try {
+      return {.pinned = PinnedPages(device_, Pages::allocate(bytes, numa_node))};
+    } catch (const Error& error) {
+      if (bytes > least) continue;
+      if (pinning == Pinning::required) throw;
+      reason = error.what();
+      break;
+    }
+  }
+  Block block{.pageable = Pages::allocate(wanted, numa_node)};
+  if (!std::exchange(reported_pageable_, true)) {
+    log::alert("the pinned pool is giving pageable memory, which kernels cannot address: {}", reason);
+  }
+  return block;
+}
+
+// Returns false if the address is in none of this pool's blocks.
+bool PinnedPool::give_back(const void* host) {
+  const std::lock_guard lock(mutex_);
+  const Block* block = block_at(address_of(host));
+  if (block == nullptr) return false;
+  const std::size_t bytes = pieces_of(*block).give_back(address_of(host));
+  if (bytes == 0) {
+    fail(Status::invalid_argument, "{} was freed already, or is not the start of an allocation", host);
+  }
+  stats_.used -= bytes;
+  return true;
+}
+
+std::optional<PinnedPool::Piece> PinnedPool::take(std::size_t bytes, Pinning pinning) {
+  std::optional<std::uintptr_t> start;
+  if (pinning != Pinning::off) start = pinned_.take(bytes);
+  if (!start && pinning != Pinning::required) start = pageable_.take(bytes);
+  if (!start) return std::nullopt;
+
+  stats_.used += bytes;
+  stats_.peak = std::max(stats_.peak, stats_.used);
+  const auto& [base, block] = *std::prev(blocks_.upper_bound(*start));
+  const std::size_t offset = *start - base;
+  return Piece{block->host() + offset, block->is_pinned() ? block->pinned.device() + offset : nullptr};
+}
+
+// Gives up unused blocks until the budget has `least` bytes left, and returns how many it has.
+std::size_t PinnedPool::make_room(std::size_t least) {
+  const auto room = [this] { return budget() - std::min(budget(), stats_.reserved); };
+  for (auto next = blocks_.begin(); next != blocks_.end() && room() < least && least <= budget();) {
+    const auto entry = next++;
+    auto& [start, block] = *entry;
+    if (!pieces_of(*block).remove_block(start)) continue;
+    stats_.reserved -= block->size();
+    stats_.pageable -= block->pageable.size();
+    release_later(std::move(block));
+    blocks_.erase(entry);
+  }
+  if (room() < least) {
+    fail(Status::system_error,
+         "the pool uses {} bytes and reserves {} of its budget of {}; {} TUTTI_PINNED_BUDGET", stats_.used,
+         stats_.reserved, budget(), fixed_budget_ != 0 ? "raise" : "to allow more, set");
+  }
+  return room();
+}
+
+// The host is asked only once, or each rank's share would shrink as the others take theirs.
+std::size_t PinnedPool::budget() {
+  if (fixed_budget_ != 0) return fixed_budget_;
+  if (!available_) available_ = available_host_memory();
+  return *available_ / static_cast<std::size_t>(ranks_on_host_);
+}
+
+const PinnedPool::Block* PinnedPool::block_at(std::uintptr_t address) const {
+  const auto after = blocks_.upper_bound(address);
+  if (after == blocks_.begin()) return nullptr;
+  const auto& [start, block] = *std::prev(after);
+  return address - start < block->size() ? block.get() : nullptr;
+}
+
+}  // namespace tutti::memory

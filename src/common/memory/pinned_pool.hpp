@@ -1,0 +1,134 @@
+// A pool of pinned host memory. Pinning takes a vendor's runtime far longer than cutting a piece from a
+// block that is pinned already, and unpinning may wait for the device.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string_view>
+
+#include "base/immovable.hpp"
+#include "base/settings.hpp"
+#include "gpu/device.hpp"
+#include "memory/best_fit.hpp"
+#include "memory/pages.hpp"
+
+namespace tutti::memory {
+
+class PinnedPool;
+
+// An owned piece of a pool. Returning it never calls the vendor's runtime, so any thread may.
+class PinnedBuffer {
+ public:
+  PinnedBuffer() = default;
+
+  [[nodiscard]] std::byte* host() const { return host_.get(); }
+  [[nodiscard]] std::byte* device() const { return host_ ? device_ : nullptr; }
+  [[nodiscard]] std::size_t size() const { return host_ ? bytes_ : 0; }
+
+ private:
+  friend class PinnedPool;
+
+  struct GiveBack {
+    PinnedPool* pool;
+    void operator()(std::byte* host) const noexcept;
+  };
+
+  std::unique_ptr<std::byte, GiveBack> host_;
+  std::byte* device_ = nullptr;
+  std::size_t bytes_ = 0;
+};
+
+// All in bytes.
+struct PoolStats {
+  std::size_t used = 0;      // handed out, each piece rounded up to the alignment
+  std::size_t free = 0;      // reserved but not used
+  std::size_t peak = 0;      // the most that was ever used
+  std::size_t reserved = 0;  // in blocks
+  std::size_t pageable = 0;  // the part of `reserved` that is not pinned
+  std::size_t budget = 0;    // the most that may be reserved
+};
+
+// Thread-safe. It reserves nothing until the first allocation.
+class PinnedPool : Immovable {
+ public:
+  static constexpr std::size_t kAlignment = 512;
+
+  struct Piece {
+    std::byte* host = nullptr;
+    std::byte* device = nullptr;  // null if the memory is pageable
+  };
+
+  PinnedPool(gpu::Device& device, const Settings& settings);
+
+  // The device's pool, which is never destroyed. The first call's settings hold. A forked child gets new
+  // pools, and none of its parent's memory.
+  static PinnedPool& of(gpu::Device& device, const Settings& settings);
+  // Frees a raw piece of any pool that `of` made. Null is ignored.
+  static void free_anywhere(void* host);
+
+  // Zeroed, and pinned whatever the settings say, since kernels depend on it.
+  PinnedBuffer allocate(std::size_t bytes, std::string_view purpose);
+
+  // Not zeroed. Pageable if pinning is turned off or fails, which is reported once.
+  Piece allocate_raw(std::size_t bytes);
+  // Throws for a double free or a foreign pointer. Null is ignored.
+  void free_raw(void* host);
+
+  [[nodiscard]] PoolStats stats();
+
+  // Divides the default budget. The largest number given holds.
+  void set_ranks_on_host(int ranks);
+  // Where later blocks go.
+  void set_numa_node(int numa_node);
+
+ private:
+  friend class PinnedBuffer;
+
+  // One of the two is empty.
+  struct Block {
+    PinnedPages pinned;
+    Pages pageable;
+
+    [[nodiscard]] bool is_pinned() const { return pinned.host() != nullptr; }
+    [[nodiscard]] std::byte* host() const { return is_pinned() ? pinned.host() : pageable.data(); }
+    [[nodiscard]] std::size_t size() const { return pinned.size() + pageable.size(); }
+  };
+  enum class Pinning { required, preferred, off };
+
+  Piece obtain(std::size_t bytes, Pinning pinning);
+  Piece grow(std::size_t bytes, Pinning pinning);
+  Block make_block(std::size_t least, std::size_t wanted, Pinning pinning, int numa_node);
+  bool give_back(const void* host);
+
+  // These need `mutex_`.
+  std::optional<Piece> take(std::size_t bytes, Pinning pinning);
+  std::size_t make_room(std::size_t least);
+  std::size_t budget();
+  BestFit& pieces_of(const Block& block) { return block.is_pinned() ? pinned_ : pageable_; }
+  [[nodiscard]] const Block* block_at(std::uintptr_t address) const;
+
+  gpu::Device& device_;
+  const unsigned generation_;
+  const std::size_t largest_block_;
+  const std::size_t fixed_budget_;  // 0 if the budget follows the host's memory
+  const Pinning raw_pinning_;
+
+  // Held while the vendor's runtime pins a block. `mutex_` is not, so returning a piece never waits for it.
+  std::mutex growth_mutex_;
+  bool reported_pageable_ = false;
+
+  std::mutex mutex_;
+  std::map<std::uintptr_t, std::shared_ptr<Block>> blocks_;
+  BestFit pinned_;
+  BestFit pageable_;
+  PoolStats stats_;
+  std::optional<std::size_t> available_;
+  int ranks_on_host_ = 1;
+  int numa_node_ = kAnyNumaNode;
+};
+
+}  // namespace tutti::memory

@@ -1,0 +1,27 @@
+// Frees things later, on a helper thread: freeing GPU memory can wait for the device, and Destroy, Abort
+// and a vendor's callbacks may not.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+
+#include "gpu/device.hpp"
+
+namespace tutti::memory {
+
+// Drops `ready` and then `owner` once ready() is true; an empty `ready` is true. The helper thread polls it,
+// so it must not block. Any thread may call this, the helper included, and it never waits for a destructor.
+//
+// The owner is kept for good if ready() throws, or once the process is exiting. A forked child drops
+// nothing of its parent's.
+void release_later(std::shared_ptr<void> owner, std::function<bool()> ready = {}) noexcept;
+
+// Returns whether everything was dropped within `patience`.
+bool wait_for_releases(std::chrono::milliseconds patience);
+
+// Call once the vendor's runtime is up. Exit handlers run newest first, so the helper then stops before
+// that runtime unloads. This layer does so whenever it takes memory from a device.
+void stop_releasing_before_unload(gpu::Vendor vendor);
+
+}  // namespace tutti::memory

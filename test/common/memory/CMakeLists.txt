@@ -1,0 +1,1 @@
+tutti_test(memory tutti_memory)
