@@ -69,8 +69,8 @@
   X(std::int64_t, pinned_budget, 0, Bytes(0, kUnbounded),                                                    \
     own("PINNED_BUDGET"), "The most that the host pool holds. 0 is the available memory divided by the "     \
                           "ranks on the host.")                                                              \
-  X(std::int64_t, pinned_block, 0, Bytes(0, kUnbounded),                                                     \
-    own("PINNED_BLOCK"), "How much the host pool grows at a time, within its budget. 0 chooses.")            \
+  X(std::int64_t, pinned_block, 256 << 20, Bytes(1, kUnbounded),                                             \
+    own("PINNED_BLOCK"), "The most that the host pool grows at a time, unless one request needs more.")      \
                                                                                                              \
   X(std::string, comm_id, "", Text("`host:port` or `[IPv6]:port`"),                                          \
     nccl("COMM_ID"), "Where ranks meet, so that each can derive the unique id by itself.")                   \
