@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <vector>
 
@@ -18,32 +17,21 @@ constexpr double kMostSeconds = 1e9;
 // In the order of log::Subsystem.
 constexpr Vocabulary kSubsystems("INIT|COLL|P2P|SHM|NET|GRAPH|TUNING|ENV|ALLOC|PROXY|BOOTSTRAP|REG");
 
-struct Function {
-  std::string_view name;
-  Collective collective;
-};
-
-constexpr std::array<Function, std::tuple_size_v<ChoiceSets>> kFunctions{{
-    {"AllReduce", Collective::all_reduce},
-    {"Reduce", Collective::reduce},
-    {"ReduceScatter", Collective::reduce_scatter},
-    {"AllGather", Collective::all_gather},
-    {"Broadcast", Collective::broadcast},
-    {"AlltoAll", Collective::all_to_all},
-    {"Gather", Collective::gather},
-    {"Scatter", Collective::scatter},
-    {"SendRecv", Collective::send},
-    {"SendRecv", Collective::receive},
-}};
+// The name that a list takes for the collective at this index of ChoiceSets. Both ends of a transfer must
+// choose alike, so they share one.
+std::string_view function_name(std::size_t index) {
+  const auto collective = static_cast<Collective>(index);
+  return is_transfer(collective) ? "SendRecv" : name_of(collective);
+}
 
 // Gives `set` to the collectives that `function` names, and says whether there are any.
 bool assign(ChoiceSets& sets, std::string_view function, ChoiceSet set) {
   std::string wanted = text::upper(text::trim(function));
   std::erase(wanted, '_');
   bool known = false;
-  for (const auto& [name, collective] : kFunctions) {
-    if (text::upper(name) != wanted) continue;
-    sets[static_cast<std::size_t>(collective)] = set;
+  for (std::size_t i = 0; i < sets.size(); ++i) {
+    if (text::upper(function_name(i)) != wanted) continue;
+    sets[i] = set;
     known = true;
   }
   return known;
@@ -196,9 +184,8 @@ std::string ChoiceLists::show_sets(const ChoiceSets& sets) const {
   const auto list = [&](ChoiceSet set) { return set == 0 ? "auto" : choices_.list(set); };
   const ChoiceSet general = sets[static_cast<std::size_t>(Collective::send)];
   std::string result = list(general);
-  for (const auto& [name, collective] : kFunctions) {
-    const ChoiceSet set = sets[static_cast<std::size_t>(collective)];
-    if (set != general) result += fmt::format(";{}:{}", name, list(set));
+  for (std::size_t i = 0; i < sets.size(); ++i) {
+    if (sets[i] != general) result += fmt::format(";{}:{}", function_name(i), list(sets[i]));
   }
   return result;
 }

@@ -12,7 +12,7 @@
 namespace tutti {
 namespace {
 
-using namespace syntax;  // NOLINT(google-build-using-namespace): the table is written in its words
+using namespace syntax;  // the table is written in its words
 
 struct Names {
   bool as_in_nccl;
@@ -54,7 +54,7 @@ bool store(std::optional<Value> parsed, Value& field) {
    [](std::string_view text, Settings& settings) { return store((syntax).parse(text), settings.field); }, \
    [](const Settings& settings) { return (syntax).show(settings.field); },                                \
    [] { return (syntax).values(); }},
-constexpr Row kRows[] = {TUTTI_SETTINGS(TUTTI_ROW)};  // NOLINT(readability-static-accessed-through-instance)
+constexpr Row kRows[] = {TUTTI_SETTINGS(TUTTI_ROW)};
 #undef TUTTI_ROW
 
 const Assignment* find_first(const std::vector<Source>& sources, const std::vector<std::string>& names) {
