@@ -8,10 +8,11 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
-#include <optional>
 #include <system_error>
+#include <utility>
 
 #include "base/descriptor.hpp"
+#include "base/error.hpp"
 #include "base/text.hpp"
 
 namespace tutti {
@@ -49,59 +50,69 @@ std::string from_utf16(std::string_view bytes, bool big_endian) {
   return result;
 }
 
-// UTF-8 with plain line feeds, spaces and quotes, from whatever an editor or a web page made of them.
-std::string plain_text(std::string_view bytes) {
-  constexpr std::pair<std::string_view, std::string_view> kPlainForms[] = {
-      {"\r\n", "\n"},   {"\r", "\n"},     {"\ufeff", ""},  {"\u200b", ""},  {"\u00a0", " "},
-      {"\u201c", "\""}, {"\u201d", "\""}, {"\u2018", "'"}, {"\u2019", "'"}, {"\x1a", ""}};
+std::string to_utf8(std::string_view bytes) {
   const bool big_endian = bytes.starts_with("\xfe\xff");
-  const bool wide = big_endian || bytes.starts_with("\xff\xfe");
-  const std::string decoded = wide ? from_utf16(bytes, big_endian) : std::string(bytes);
-  std::string result;
-  for (std::string_view rest = decoded; !rest.empty();) {
-    const auto* form = std::find_if(std::begin(kPlainForms), std::end(kPlainForms),
-                                    [&](const auto& forms) { return rest.starts_with(forms.first); });
-    const bool plain = form == std::end(kPlainForms);
-    result += plain ? rest.substr(0, 1) : form->second;
-    rest.remove_prefix(plain ? 1 : form->first.size());
-  }
-  return result;
+  return big_endian || bytes.starts_with("\xff\xfe") ? from_utf16(bytes, big_endian) : std::string(bytes);
 }
 
-// What follows `=`, without its quotes or a comment. Nothing if the quotes do not enclose it.
-std::optional<std::string_view> unquoted(std::string_view written) {
-  const std::string_view value = text::trim(written);
-  if (!value.starts_with('"') && !value.starts_with('\'')) {
-    return text::trim(written.substr(0, std::min(written.find(" #"), written.find("\t#"))));
-  }
-  const std::size_t close = value.find(value.front(), 1);
-  if (close == kNowhere) return std::nullopt;
-  const std::string_view rest = text::trim(value.substr(close + 1));
-  if (!rest.empty() && !rest.starts_with('#')) return std::nullopt;
-  return text::trim(value.substr(1, close - 1));
+std::string_view take_line(std::string_view& rest) {
+  const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
+  rest.remove_prefix(line.size());
+  text::consume(rest, "\r");
+  text::consume(rest, "\n");
+  return line;
 }
 
-// A problem never quotes the line, which may hold the secret.
+// Trims spaces, and what editors and web pages leave unseen.
+std::string_view strip(std::string_view piece) {
+  for (std::size_t before = 0; before != piece.size();) {
+    before = piece.size();
+    piece = text::trim(piece);
+    for (const std::string_view unseen : {"\ufeff", "\u200b", "\u00a0", "\x1a"}) {
+      text::consume(piece, unseen);
+      if (piece.ends_with(unseen)) piece.remove_suffix(unseen.size());
+    }
+  }
+  return piece;
+}
+
+// The value that follows `=`, without its quotes or a comment.
+std::string_view parse_value(std::string_view written) {
+  constexpr std::pair<std::string_view, std::string_view> kQuotes[] = {
+      {"\"", "\""}, {"'", "'"}, {"\u201c", "\u201d"}, {"\u2018", "\u2019"}};
+  for (const auto& [open, close] : kQuotes) {
+    std::string_view quoted = strip(written);
+    if (!text::consume(quoted, open)) continue;
+    const std::size_t end = quoted.find(close);
+    if (end == kNowhere) fail(Status::invalid_argument, "its quote is not closed");
+    const std::string_view rest = strip(quoted.substr(end + close.size()));
+    if (!rest.empty() && !rest.starts_with('#')) fail(Status::invalid_argument, "text follows its quotes");
+    return quoted.substr(0, end);
+  }
+  const std::string_view value = strip(written.substr(0, std::min(written.find(" #"), written.find("\t#"))));
+  const auto words = text::split(value, " \t;");
+  for (std::size_t i = 1; i < words.size(); ++i) {
+    if (has_setting_prefix(words[i])) fail(Status::invalid_argument, "it must set one variable only");
+  }
+  return value;
+}
+
+// Its errors never quote the line, which may hold the secret.
 void parse_line(std::string_view line, const std::string& origin, Source& source) {
   if (line.empty() || line.starts_with('#')) return;
   if (!text::consume(line, "export ")) text::consume(line, "export\t");
   const std::size_t equals = line.find('=');
-  const std::string name = text::upper(text::trim(line.substr(0, equals)));
+  const std::string name = text::upper(strip(line.substr(0, equals)));
   const bool well_named = name.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") == kNowhere;
-  if (equals == kNowhere || name.empty() || !well_named) {
-    source.problems.push_back(fmt::format("{} is ignored: expected NAME=value", origin));
-    return;
-  }
+  if (equals == kNowhere || name.empty() || !well_named)
+    fail(Status::invalid_argument, "expected NAME=value");
   if (!has_setting_prefix(name)) return;
-  const auto value = unquoted(line.substr(equals + 1));
-  const Assignment* earlier = source.find(name);
-  if (!value) {
-    source.problems.push_back(
-        fmt::format("{} is ignored: quotes must enclose the value of {}", origin, name));
-  } else if (earlier != nullptr && earlier->value != *value) {
-    source.problems.push_back(fmt::format("{} is ignored: {} already set {}", origin, earlier->origin, name));
-  } else if (earlier == nullptr && !value->empty()) {
-    source.assignments.push_back({name, std::string(*value), origin});
+  const std::string_view value = parse_value(line.substr(equals + 1));
+  // The first one wins, as in NCCL. In a shell the last would, so a conflict is worth a warning.
+  if (const Assignment* earlier = source.find(name)) {
+    if (earlier->value != value) fail(Status::invalid_argument, "{} already set {}", earlier->origin, name);
+  } else if (!value.empty()) {
+    source.assignments.push_back({name, std::string(value), origin});
   }
 }
 
@@ -171,14 +182,17 @@ const Assignment* Source::find(std::string_view name) const {
 }
 
 Source parse_configuration(std::string_view bytes, std::string_view path) {
-  const std::string plain = plain_text(bytes);
-  if (plain.find('\0') != kNowhere) return {.problems = {fmt::format("{} is ignored: it is not text", path)}};
+  const std::string utf8 = to_utf8(bytes);
+  if (utf8.find('\0') != kNowhere) return {.problems = {fmt::format("{} is ignored: it is not text", path)}};
   Source source;
-  std::string_view rest = plain;
+  std::string_view rest = utf8;
   for (int number = 1; !rest.empty(); ++number) {
-    const std::string_view line = rest.substr(0, rest.find('\n'));
-    parse_line(text::trim(line), fmt::format("{}:{}", path, number), source);
-    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+    const std::string origin = fmt::format("{}:{}", path, number);
+    try {
+      parse_line(strip(take_line(rest)), origin, source);
+    } catch (const Error& error) {
+      source.problems.push_back(fmt::format("{} is ignored: {}", origin, error.what()));
+    }
   }
   return source;
 }

@@ -73,16 +73,18 @@ std::string refusal(const Assignment& assignment, const Row& row) {
                      assignment.value, assignment.origin, values);
 }
 
-// The known name that `name` is most likely a slip for, or none.
+// The known name that `name` is a slip for or a longer form of. None for a stranger such as TUTTI_ROOT.
 std::string likely_meant(std::string_view name, const std::vector<std::string>& known) {
   const std::string_view prefix = kSettingPrefixes.front();
   if (!name.starts_with(prefix)) return {};
   const std::string wanted = text::upper(name);
-  std::size_t least = std::min<std::size_t>((name.size() - prefix.size()) / 4 + 1, 3) + 1;
+  const std::size_t slips = std::clamp<std::size_t>((name.size() - prefix.size() + 1) / 4, 1, 3);
+  std::size_t least = std::string::npos;
   std::string best;
   for (const std::string& candidate : known) {
     if (!candidate.starts_with(prefix)) continue;
-    if (const std::size_t distance = text::edit_distance(wanted, candidate); distance < least) {
+    const std::size_t distance = text::edit_distance(wanted, candidate);
+    if (distance < least && (distance <= slips || wanted.starts_with(candidate))) {
       least = distance;
       best = candidate;
     }

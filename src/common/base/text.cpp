@@ -7,6 +7,7 @@
 namespace tutti::text {
 
 std::string_view trim(std::string_view text) {
+  constexpr std::string_view kSpaces = " \t\r\n\v\f";
   const std::size_t first = text.find_first_not_of(kSpaces);
   if (first == std::string_view::npos) return {};
   return text.substr(first, text.find_last_not_of(kSpaces) - first + 1);

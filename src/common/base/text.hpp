@@ -8,8 +8,6 @@
 
 namespace tutti::text {
 
-inline constexpr std::string_view kSpaces = " \t\r\n\v\f";
-
 std::string_view trim(std::string_view text);
 std::string upper(std::string_view text);
 
