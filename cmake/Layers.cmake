@@ -8,6 +8,25 @@ function(tutti_layer name)
   target_link_libraries(tutti_${name} PUBLIC ${ARGN})
 endfunction()
 
+# Parsing GoogleTest is a large share of a test file's compile time, so all tests share one precompiled copy.
+function(tutti_precompile_gtest target)
+  if(CMAKE_CXX_COMPILER_LAUNCHER)
+    return() # ccache would stop caching
+  endif()
+  if(NOT TARGET gtest_header)
+    # A program, so that it gets the same code-generation flags as the tests.
+    set(folder ${PROJECT_BINARY_DIR}/test)
+    file(CONFIGURE OUTPUT ${folder}/gtest_header.cpp CONTENT "")
+    add_executable(gtest_header EXCLUDE_FROM_ALL ${folder}/gtest_header.cpp)
+    set_target_properties(gtest_header PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${folder})
+    target_link_libraries(gtest_header PRIVATE GTest::gmock GTest::gtest_main)
+    target_precompile_headers(gtest_header PRIVATE <gmock/gmock.h> <gtest/gtest.h>)
+  endif()
+  target_precompile_headers(${target} REUSE_FROM gtest_header)
+  # A test whose flags do not fit parses the headers itself.
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wno-error=invalid-pch>)
+endfunction()
+
 # Makes the GoogleTest program <name>_test from the current folder. The arguments after the name are what
 # it links.
 function(tutti_test name)
@@ -16,6 +35,7 @@ function(tutti_test name)
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/test)
   target_link_libraries(${name}_test PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
+  tutti_precompile_gtest(${name}_test)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
     PROPERTIES TIMEOUT 300 LABELS ${name} ENVIRONMENT NCCL_SOCKET_IFNAME=lo)
 endfunction()
