@@ -1,0 +1,1 @@
+tutti_test(support tutti_support)
