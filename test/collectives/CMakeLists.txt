@@ -1,0 +1,3 @@
+if(EXISTS ${PROJECT_SOURCE_DIR}/src/common/comm/CMakeLists.txt)
+  tutti_test(collectives tutti_support tutti_api)
+endif()

@@ -1,0 +1,211 @@
+// Runs every scenario in every configuration on every back end. Starting a job on a GPU costs more than most
+// scenarios do, so one job runs them all, and a failure names the scenario.
+//
+// SUITE_SCENARIO=text runs only the scenarios whose names hold the text, with the calls that they make in a
+// full run. SUITE_SEED=text draws other calls, and SUITE_EFFORT=factor fewer or more.
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+#include <tuple>
+
+#include "collectives/suite.hpp"
+#include "support/backends.hpp"
+
+namespace tutti::test {
+namespace {
+
+enum class Fold { in_rank_order, in_any_order };
+
+struct Configuration {
+  std::string name;
+  int ranks;
+  Mode mode;
+  Environment environment;
+  Fold fold = Fold::in_rank_order;
+  std::vector<std::string> logged;             // each is in some rank's log at NCCL_DEBUG=INFO
+  std::vector<Environment> rank_environments;  // by rank
+};
+
+std::vector<Configuration> configurations() {
+  using enum Mode;
+  using enum Fold;
+  const Environment::value_type ring{"TUTTI_ALGO", "ring"};
+  const Environment::value_type staged{"TUTTI_ZERO_COPY", "0"};
+  const auto flags_start_below = [](int power) {
+    return Environment::value_type{"TUTTI_FIRST_FLAG", std::to_string((std::int64_t{1} << power) - 40)};
+  };
+  // clang-format off
+  return {
+      {"1_thread", 1, threads},
+      {"2_threads", 2, threads},
+      {"3_threads", 3, threads},
+      {"4_threads", 4, threads},
+      {"5_threads", 5, threads},
+      {"8_threads", 8, threads},
+      {"2_processes", 2, processes},
+      {"4_processes", 4, processes},
+      {"3_ranks_on_one_thread", 3, one_thread},
+      {"4_threads_staged", 4, threads, {staged}},
+      {"2_processes_spinning", 2, processes, {{"TUTTI_WAIT", "spin"}}},
+      {"3_processes_waiting_in_stream_ring", 3, processes, {{"TUTTI_WAIT", "stream"}, ring}, in_any_order},
+      {"3_threads_low_latency", 3, threads, {{"NCCL_PROTO", "LL"}}},
+      {"3_threads_simple_3_channels", 3, threads, {{"NCCL_PROTO", "Simple"}, {"NCCL_MIN_NCHANNELS", "3"}}},
+      {"3_threads_1_channel_flags_pass_2_to_31", 3, threads, {{"NCCL_MAX_NCHANNELS", "1"}, flags_start_below(31)}},
+      {"2_threads_staged_flags_pass_2_to_32", 2, threads, {staged, flags_start_below(32)}},
+      {"5_threads_ring", 5, threads, {ring}, in_any_order},
+      {"3_threads_ring_reproducible", 3, threads, {ring, {"TUTTI_REPRODUCIBLE", "1"}}},
+      {"3_threads_ring_low_latency_flags_pass_2_to_32", 3, threads, {ring, {"NCCL_PROTO", "LL"}, flags_start_below(32)}, in_any_order},
+      {"2_threads_ring_simple_3_channels_flags_pass_2_to_31", 2, threads, {ring, {"NCCL_PROTO", "Simple"}, {"NCCL_MIN_NCHANNELS", "3"}, flags_start_below(31)}, in_any_order},
+  };
+  // clang-format on
+}
+
+std::string variable(const char* name, const char* otherwise) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? otherwise : value;
+}
+
+// Keeps every job to a few seconds, on two cores or on one GPU.
+double effort_of(gpu::Vendor vendor, const Configuration& configuration) {
+  double effort = std::min(1.0, 3.0 / configuration.ranks);
+  if (!configuration.environment.empty()) effort /= 3;
+  if (kSanitized) effort /= 10;
+  // Processes take turns on a GPU.
+  if (vendor != gpu::Vendor::cpu && configuration.mode == Mode::processes) effort /= 10;
+  return effort * std::stod(variable("SUITE_EFFORT", "1"));
+}
+
+void run_scenarios(Team& team, const Plan& plan, const std::string& wanted) {
+  int count = 0;
+  for (const auto scenarios : {result_scenarios(), ordering_scenarios()}) {
+    for (const Scenario& scenario : scenarios) {
+      if (std::string_view(scenario.name).find(wanted) == std::string_view::npos) continue;
+      const auto start = std::chrono::steady_clock::now();
+      Suite suite(team, plan, scenario.name);
+      scenario.body(suite);
+      team.settle();
+      ++count;
+      const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+      if (team.worker().rank() == 0) fmt::print(stderr, "{:6.2f} s  {}\n", time.count(), scenario.name);
+    }
+  }
+  EXPECT_GT(count, 0) << "no scenario's name holds " << wanted;
+}
+
+class Collectives : public testing::TestWithParam<std::tuple<gpu::Vendor, Configuration>> {
+ protected:
+  void SetUp() override { skip_without(std::get<gpu::Vendor>(GetParam())); }
+};
+
+TEST_P(Collectives, MatchTheReference) {
+  const gpu::Vendor vendor = std::get<gpu::Vendor>(GetParam());
+  const auto& configuration = std::get<Configuration>(GetParam());
+  Job job{configuration.ranks, configuration.mode, configuration.environment,
+          configuration.rank_environments};
+  if (!configuration.logged.empty()) job.environment["NCCL_DEBUG"] = "INFO";
+  const std::string seed = configuration.name + variable("SUITE_SEED", "");
+  const Plan plan{.in_rank_order = configuration.fold == Fold::in_rank_order,
+                  .effort = effort_of(vendor, configuration),
+                  .seed = hash_of(std::as_bytes(std::span(seed)))};
+  const std::string wanted = variable("SUITE_SCENARIO", "");
+
+  const Outcome outcome = run(on_backend(vendor, job), [&](Worker& worker) {
+    Team team(worker, vendor);
+    run_scenarios(team, plan, wanted);
+  });
+  for (const std::string& text : configuration.logged) EXPECT_TRUE(outcome.logged(text)) << text;
+}
+
+INSTANTIATE_TEST_SUITE_P(, Collectives,
+                         testing::Combine(testing::ValuesIn(kVendors), testing::ValuesIn(configurations())),
+                         [](const auto& test) {
+                           return fmt::format("{}_{}", gpu::name_of(std::get<gpu::Vendor>(test.param)),
+                                              std::get<Configuration>(test.param).name);
+                         });
+
+class HugeCounts : public BackendTest {};
+
+constexpr std::size_t kHugeCount = (std::size_t{1} << 32) + 4098;
+
+// A buffer of zeros but for a few marks: at its ends, and where 31 and 32 bits run out.
+class Marked {
+ public:
+  explicit Marked(gpu::Device& device)
+      : device_(device), memory_(device.allocate(kHugeCount + 1, gpu::MemoryKind::device)) {}
+
+  [[nodiscard]] std::byte* data() const { return memory_->data(); }
+
+  void mark(int base) {
+    for (std::size_t i = 0; i < kMarks.size(); ++i) {
+      const auto value = static_cast<std::uint8_t>(base + i);
+      device_.copy_now(data() + kMarks[i], &value, 1);
+    }
+  }
+
+  void expect(const char* call, const std::function<std::size_t(std::size_t mark, std::size_t at)>& value) {
+    for (std::size_t i = 0; i < kMarks.size(); ++i) {
+      EXPECT_EQ(read(kMarks[i]), value(i, kMarks[i])) << call << ", element " << kMarks[i];
+    }
+    EXPECT_EQ(read(kHugeCount), 0) << call << " wrote past the end";
+  }
+
+ private:
+  static constexpr std::array<std::size_t, 6> kMarks = {0,           0x7fff'ffff,   0x8000'0000,
+                                                        0xffff'ffff, 0x1'0000'0000, kHugeCount - 1};
+
+  std::size_t read(std::size_t at) {
+    std::uint8_t value = 0;
+    device_.copy_now(&value, data() + at, 1);
+    return value;
+  }
+
+  gpu::Device& device_;
+  std::unique_ptr<gpu::Memory> memory_;
+};
+
+void make_huge_calls(Team& team) {
+  const Rank& rank = team.ranks().front();
+  ncclComm_t comm = rank.comms.front();
+  Marked buffer(rank.device);
+  const auto make = [&](const std::function<ncclResult_t(std::byte*)>& call) {
+    buffer.mark(10 + 30 * rank.index);
+    team.settle();
+    TUTTI_MUST(call(buffer.data()));
+    team.settle();
+  };
+
+  make([&](std::byte* at) {
+    return ncclAllReduce(at, at, kHugeCount, ncclUint8, ncclSum, comm, rank.api_stream());
+  });
+  buffer.expect("AllReduce", [](std::size_t mark, std::size_t) { return 50 + 2 * mark; });
+
+  make([&](std::byte* at) {
+    return rank.index == 0 ? ncclSend(at, kHugeCount, ncclUint8, 1, comm, rank.api_stream())
+                           : ncclRecv(at, kHugeCount, ncclUint8, 0, comm, rank.api_stream());
+  });
+  buffer.expect("Send", [](std::size_t mark, std::size_t) { return 10 + mark; });
+
+  constexpr std::size_t kHalf = kHugeCount / 2;
+  make([&](std::byte* at) {
+    return ncclAllGather(at + rank.index * kHalf, at, kHalf, ncclUint8, comm, rank.api_stream());
+  });
+  buffer.expect("AllGather", [](std::size_t mark, std::size_t at) { return (at < kHalf ? 10 : 40) + mark; });
+  team.settle();
+}
+
+TEST_P(HugeCounts, PassTwoToThe32) {
+  if (kSanitized) GTEST_SKIP() << "too slow under a sanitizer";
+  const auto memory = static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
+  if (GetParam() == gpu::Vendor::cpu && memory < 3 * kHugeCount) GTEST_SKIP() << "needs 12 GiB of memory";
+  run(on_backend(GetParam(), {.ranks = 2}), [](Worker& worker) {
+    Team team(worker, GetParam());
+    make_huge_calls(team);
+  });
+}
+
+TUTTI_ON_EVERY_BACKEND(HugeCounts);
+
+}  // namespace
+}  // namespace tutti::test
