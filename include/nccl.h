@@ -41,13 +41,20 @@ typedef struct CUstream_st* tuttiStream_t;
   ((major) * ((major) > 2 || (minor) > 8 ? 10000 : 1000) + 100 * (minor) + (patch))
 #define NCCL_VERSION_CODE NCCL_VERSION(NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH)
 
+/* In C++ an enum holds any int only if it says so, and a value out of range must reach the check for it. */
+#if defined(__cplusplus) && __cplusplus >= 201103L
+#define TUTTI_OF_INT : int
+#else
+#define TUTTI_OF_INT
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 /* ---- Results ---- */
 
-typedef enum {
+typedef enum TUTTI_OF_INT {
   ncclSuccess = 0,
   ncclUnhandledCudaError = 1, /* the GPU's runtime failed, whichever its vendor */
   ncclSystemError = 2,
@@ -96,9 +103,9 @@ typedef struct ncclConfig_v22800 {
   unsigned int version;
   int blocking; /* 0: calls that make a communicator return ncclInProgress and go on in the background */
   int cgaClusterSize;
-  int minCTAs; /* the fewest channels to use */
-  int maxCTAs; /* the most */
-  const char* netName;
+  int minCTAs;         /* the fewest channels to use */
+  int maxCTAs;         /* the most */
+  const char* netName; /* "IB" or "Socket" */
   int splitShare;
   int trafficClass;
   const char* commName; /* shown in messages */
@@ -136,7 +143,7 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newc
 
 /* Only the ranks that stay call it. The parent may have failed, and the excluded ranks may be dead. */
 #define NCCL_SHRINK_DEFAULT 0
-#define NCCL_SHRINK_ABORT 1 /* first stop the parent's pending calls */
+#define NCCL_SHRINK_ABORT 1 /* first revoke the parent */
 ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeRanksCount,
                             ncclComm_t* newcomm, ncclConfig_t* config, int shrinkFlags);
 
@@ -148,7 +155,8 @@ ncclResult_t ncclCommGrow(ncclComm_t comm, int nRanks, const ncclUniqueId* uniqu
 
 /* Waits for this rank's pending calls and refuses new ones. */
 ncclResult_t ncclCommFinalize(ncclComm_t comm);
-/* Stops pending calls and refuses new ones. The communicator can still be split, shrunk and destroyed. */
+/* Stops pending calls, refuses new ones and clears the asynchronous error. The communicator can still be
+ * split, shrunk and destroyed. */
 #define NCCL_REVOKE_DEFAULT 0
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags);
 /* Releases the handle without waiting. Pending calls go on. */
@@ -180,7 +188,7 @@ ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win);
 
 /* ---- Types and operators ---- */
 
-typedef enum {
+typedef enum TUTTI_OF_INT {
   ncclInt8 = 0,
   ncclUint8 = 1,
   ncclInt32 = 2,
@@ -202,7 +210,7 @@ typedef enum {
 } ncclDataType_t;
 
 /* Values from ncclNumOps on come from ncclRedOpCreatePreMulSum. */
-typedef enum {
+typedef enum TUTTI_OF_INT {
   ncclSum = 0,
   ncclProd = 1,
   ncclMax = 2,
@@ -212,7 +220,7 @@ typedef enum {
   ncclMaxRedOp = INT_MAX
 } ncclRedOp_t;
 
-typedef enum {
+typedef enum TUTTI_OF_INT {
   ncclScalarDevice = 0,       /* read each time that a reduction runs */
   ncclScalarHostImmediate = 1 /* read when the operator is made */
 } ncclScalarResidence_t;

@@ -34,6 +34,27 @@ ncclResult_t tuttiStreamCallHost(tuttiStream_t stream, void (*function)(void*), 
 /* Waits for the stream, then frees it. */
 ncclResult_t tuttiStreamDestroy(tuttiStream_t stream);
 
+/* ---- Pinned host memory ----
+ *
+ * Each device has a pool, which hands out pieces of large pinned blocks. These use the current device's. */
+
+/* The memory is aligned to 512 bytes and not zeroed. It is pageable if pinning fails or is turned off. */
+ncclResult_t tuttiHostAlloc(void** ptr, size_t size);
+/* Takes a piece of any pool, or null. A double free or a foreign pointer is an error. */
+ncclResult_t tuttiHostFree(void* ptr);
+
+/* All in bytes. */
+typedef struct {
+  size_t used;
+  size_t free;
+  size_t peak;     /* the most that was ever used */
+  size_t reserved; /* used + free */
+  size_t pageable; /* the part of `reserved` that is not pinned */
+  size_t budget;   /* the most that may be reserved */
+} tuttiHostStats_t;
+
+ncclResult_t tuttiHostStats(tuttiHostStats_t* stats);
+
 #ifdef __cplusplus
 }
 #endif
