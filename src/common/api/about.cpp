@@ -1,0 +1,29 @@
+// What this library is, and what it is not.
+#include "api/arguments.hpp"
+#include "api/operations.hpp"
+#include "base/log.hpp"
+
+namespace tutti::api {
+namespace {
+
+// Some of the refused functions cannot return a code, so the reason also goes to stderr.
+[[noreturn]] void refuse(std::string_view feature) {
+  const std::string text = fmt::format("Tutti does not support {}", feature);
+  if (log::first_time(text)) log::alert("{}", text);
+  throw Error(Status::invalid_usage, text);
+}
+
+}  // namespace
+
+void get_version(int* version) { required(version, "version") = NCCL_VERSION_CODE; }
+
+const char* get_own_version() { return TUTTI_VERSION_TEXT; }
+
+void reset_debug_init() { Settings::read(); }
+
+void refuse_device_api() { refuse("NCCL's device-side API"); }
+void refuse_one_sided() { refuse("one-sided calls; use ncclSend and ncclRecv"); }
+void refuse_bias() { refuse("a bias in an all-reduce; add it after ncclAllReduce"); }
+void refuse_msccl() { refuse("MSCCL algorithm files; call the collective itself"); }
+
+}  // namespace tutti::api

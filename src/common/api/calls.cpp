@@ -1,0 +1,190 @@
+// The communication calls: each is checked, and then submitted.
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <vector>
+
+#include "api/arguments.hpp"
+#include "api/group.hpp"
+#include "api/handles.hpp"
+#include "api/operations.hpp"
+#include "api/rounds.hpp"
+
+namespace tutti::api {
+namespace {
+
+constexpr int kNoRoot = 0;
+
+// A call as the C API gives it.
+struct Unchecked {
+  Collective collective;
+  const void* input = nullptr;
+  void* output = nullptr;
+  std::size_t count = 0;
+  ncclDataType_t type = ncclUint8;
+  tuttiStream_t stream = nullptr;
+  int root = kNoRoot;
+  ncclRedOp_t op = ncclSum;
+};
+
+// Spread by rank, so that the threads of one process do not share a cache line.
+struct alignas(128) CallCount {
+  std::atomic<std::uint64_t> value{0};
+};
+std::array<CallCount, 32> call_counts;
+
+void count_call(const comm::Communicator& communicator) {
+  call_counts[static_cast<std::size_t>(communicator.rank()) % call_counts.size()].value.fetch_add(
+      1, std::memory_order_relaxed);
+}
+
+std::size_t bytes_of(std::size_t count, DataType type, std::size_t parts, const char* name) {
+  std::ptrdiff_t bytes = 0;
+  if (__builtin_mul_overflow(count, size_of(type) * parts, &bytes)) {
+    fail(Status::invalid_argument, "{} is {}: that many bytes of {} overflow", name, count, name_of(type));
+  }
+  return static_cast<std::size_t>(bytes);
+}
+
+void check_buffers(const comm::Call& call, const comm::Communicator& communicator, gpu::Device& device) {
+  const int ranks = communicator.size();
+  // By the root's buffers, which are the largest, so that all ranks refuse the same counts.
+  const comm::Extent largest = comm::extent_of(call.collective, true, ranks);
+  bytes_of(call.count, call.type, std::max(largest.input, largest.output), "count");
+
+  const comm::Extent extent = comm::extent_of(call.collective, call.root == communicator.rank(), ranks);
+  const std::size_t part = call.count * size_of(call.type);
+  check_buffer(device, call.input, extent.input * part, "sendbuff");
+  const bool covered = call.output == call.input && extent.output <= extent.input;
+  if (!covered) check_buffer(device, call.output, extent.output * part, "recvbuff");
+}
+
+comm::Call checked(const Unchecked& given, Rank& rank, const comm::Communicator& communicator) {
+  comm::Call call{.collective = given.collective,
+                  .input = given.input,
+                  .output = given.output,
+                  .count = given.count,
+                  .type = rank.type_of(given.type),
+                  .root = given.root,
+                  .stream = given.stream};
+  if (reduces(call.collective)) call.reduction = rank.operators().find(given.op, call.type);
+  check_below(call.root, communicator.size(), is_transfer(call.collective) ? "peer" : "root");
+  check_buffers(call, communicator, rank.device());
+  return call;
+}
+
+void communicate(ncclComm_t comm, const Unchecked& given) {
+  as_part_of_group([&] {
+    auto rank = find(comm);
+    comm::Communicator& communicator = rank->open_communicator();
+    const comm::Call call = checked(given, *rank, communicator);
+    count_call(communicator);
+    if (rank->rounds() != nullptr && !is_transfer(call.collective) && !in_group()) {
+      rank->rounds()->submit({{rank, &communicator}, call});
+    } else {
+      comm::Request request{{std::move(rank), &communicator}, call};
+      submit({&request, 1});
+    }
+  });
+}
+
+// Where one peer's part of an all-to-all-v begins. An empty part may be anywhere.
+template <class Byte>
+Byte* part_at(Byte* buffer, std::size_t count, std::size_t offset, DataType type, const char* name) {
+  if (count == 0 || buffer == nullptr) return buffer;
+  return buffer + bytes_of(offset, type, 1, name);
+}
+
+}  // namespace
+
+void all_reduce(const void* input, void* output, std::size_t count, ncclDataType_t type, ncclRedOp_t op,
+                ncclComm_t comm, tuttiStream_t stream) {
+  communicate(comm, {Collective::all_reduce, input, output, count, type, stream, kNoRoot, op});
+}
+
+void reduce(const void* input, void* output, std::size_t count, ncclDataType_t type, ncclRedOp_t op, int root,
+            ncclComm_t comm, tuttiStream_t stream) {
+  communicate(comm, {Collective::reduce, input, output, count, type, stream, root, op});
+}
+
+void reduce_scatter(const void* input, void* output, std::size_t count, ncclDataType_t type, ncclRedOp_t op,
+                    ncclComm_t comm, tuttiStream_t stream) {
+  communicate(comm, {Collective::reduce_scatter, input, output, count, type, stream, kNoRoot, op});
+}
+
+void all_gather(const void* input, void* output, std::size_t count, ncclDataType_t type, ncclComm_t comm,
+                tuttiStream_t stream) {
+  communicate(comm, {Collective::all_gather, input, output, count, type, stream});
+}
+
+void broadcast(const void* input, void* output, std::size_t count, ncclDataType_t type, int root,
+               ncclComm_t comm, tuttiStream_t stream) {
+  communicate(comm, {Collective::broadcast, input, output, count, type, stream, root});
+}
+
+void broadcast_in_place(void* buffer, std::size_t count, ncclDataType_t type, int root, ncclComm_t comm,
+                        tuttiStream_t stream) {
+  broadcast(buffer, buffer, count, type, root, comm, stream);
+}
+
+void all_to_all(const void* input, void* output, std::size_t count, ncclDataType_t type, ncclComm_t comm,
+                tuttiStream_t stream) {
+  communicate(comm, {Collective::all_to_all, input, output, count, type, stream});
+}
+
+void gather(const void* input, void* output, std::size_t count, ncclDataType_t type, int root,
+            ncclComm_t comm, tuttiStream_t stream) {
+  communicate(comm, {Collective::gather, input, output, count, type, stream, root});
+}
+
+void scatter(const void* input, void* output, std::size_t count, ncclDataType_t type, int root,
+             ncclComm_t comm, tuttiStream_t stream) {
+  communicate(comm, {Collective::scatter, input, output, count, type, stream, root});
+}
+
+void send(const void* input, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+          tuttiStream_t stream) {
+  communicate(comm, {Collective::send, input, nullptr, count, type, stream, peer});
+}
+
+void receive(void* output, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+             tuttiStream_t stream) {
+  communicate(comm, {Collective::receive, nullptr, output, count, type, stream, peer});
+}
+
+// Empty parts are sent too, so that a count of 0 on one side only is reported as a mismatch.
+void all_to_all_v(const void* input, const std::size_t* input_counts, const std::size_t* input_offsets,
+                  void* output, const std::size_t* output_counts, const std::size_t* output_offsets,
+                  ncclDataType_t type, ncclComm_t comm, tuttiStream_t stream) {
+  as_part_of_group([&] {
+    const auto rank = find(comm);
+    comm::Communicator& communicator = rank->open_communicator();
+    const DataType element = rank->type_of(type);
+    required(input_counts, "sendcounts");
+    required(input_offsets, "sdispls");
+    required(output_counts, "recvcounts");
+    required(output_offsets, "rdispls");
+    std::vector<comm::Request> requests;
+    const auto add = [&](const Unchecked& given) {
+      requests.push_back({{rank, &communicator}, checked(given, *rank, communicator)});
+    };
+    for (int peer = 0; peer < communicator.size(); ++peer) {
+      const auto* from = part_at(static_cast<const std::byte*>(input), input_counts[peer],
+                                 input_offsets[peer], element, "an entry of sdispls");
+      auto* to = part_at(static_cast<std::byte*>(output), output_counts[peer], output_offsets[peer], element,
+                         "an entry of rdispls");
+      add({Collective::send, from, nullptr, input_counts[peer], type, stream, peer});
+      add({Collective::receive, nullptr, to, output_counts[peer], type, stream, peer});
+    }
+    count_call(communicator);
+    submit(requests);
+  });
+}
+
+std::uint64_t get_call_count() {
+  std::uint64_t total = 0;
+  for (const CallCount& count : call_counts) total += count.value.load(std::memory_order_relaxed);
+  return total;
+}
+
+}  // namespace tutti::api

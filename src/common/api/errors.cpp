@@ -1,0 +1,112 @@
+#include "api/errors.hpp"
+
+#include <mutex>
+#include <string>
+
+#include "api/handles.hpp"
+#include "api/operations.hpp"
+#include "api/per_thread.hpp"
+#include "api/rank.hpp"
+#include "base/log.hpp"
+#include "memory/process.hpp"
+
+namespace tutti::api {
+namespace {
+
+static_assert(static_cast<int>(Status::device_error) == ncclUnhandledCudaError &&
+              static_cast<int>(Status::system_error) == ncclSystemError &&
+              static_cast<int>(Status::internal_error) == ncclInternalError &&
+              static_cast<int>(Status::invalid_argument) == ncclInvalidArgument &&
+              static_cast<int>(Status::invalid_usage) == ncclInvalidUsage &&
+              static_cast<int>(Status::remote_error) == ncclRemoteError &&
+              static_cast<int>(Status::in_progress) == ncclInProgress);
+
+struct LastError {
+  std::mutex mutex;
+  std::string text;
+};
+
+// A thread reads its own copy, which no other thread's failure can change.
+struct Answer {
+  std::string text;
+};
+
+std::string last_error(ncclComm_t comm) {
+  if (const auto rank = try_find(comm)) {
+    if (const auto failure = rank->failure()) return failure->what();
+  }
+  auto& last = memory::process_wide<LastError>();
+  const std::scoped_lock lock(last.mutex);
+  return last.text;
+}
+
+}  // namespace
+
+void set_last_error(std::string_view text) {
+  auto& last = memory::process_wide<LastError>();
+  const std::scoped_lock lock(last.mutex);
+  last.text = text;
+}
+
+Error current_error() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return {Status::system_error, "out of host memory"};
+  } catch (const std::system_error& error) {
+    return {Status::system_error, error.what()};
+  } catch (const std::exception& error) {
+    return {Status::internal_error, error.what()};
+  } catch (...) {
+    return {Status::internal_error, "an unknown exception"};
+  }
+}
+
+Status report_current_error(const char* function) noexcept {
+  Status status = Status::system_error;
+  try {
+    const Error error = current_error();
+    status = error.status();
+    const std::string text = fmt::format("{}: {}", function, error.what());
+    set_last_error(text);
+    log::warn("{}", text);
+  } catch (...) {
+    // With no memory for the text, the code has to do.
+  }
+  return status;
+}
+
+const char* get_last_error(ncclComm_t comm) {
+  std::string& answer = PerThread<Answer>::get().text;
+  // Asking twice in one expression must not free the first answer.
+  if (std::string text = last_error(comm); text != answer) answer = std::move(text);
+  return answer.c_str();
+}
+
+const char* get_error_string(ncclResult_t result) {
+  switch (result) {
+    case ncclSuccess:
+      return "no error";
+    case ncclUnhandledCudaError:
+      return "the GPU's runtime failed (ncclGetLastError has the cause)";
+    case ncclSystemError:
+      return "a system call failed (ncclGetLastError has the cause)";
+    case ncclInternalError:
+      return "internal error in Tutti (ncclGetLastError has the cause)";
+    case ncclInvalidArgument:
+      return "invalid argument (ncclGetLastError names it)";
+    case ncclInvalidUsage:
+      return "invalid usage (ncclGetLastError has the cause)";
+    case ncclRemoteError:
+      return "a peer failed or cannot be reached (ncclGetLastError names it)";
+    case ncclInProgress:
+      return "still in progress";
+    case ncclNumResults:
+      break;
+  }
+  return "unknown result";
+}
+
+}  // namespace tutti::api

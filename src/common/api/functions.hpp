@@ -1,0 +1,196 @@
+// Every function of the C API. These lists make the exports, their "p" aliases, the tables through which the
+// drop-ins reach libtutti.so, and the drop-ins' forwarders.
+//
+// An entry is X(C name, number of parameters, what implements it). The signature comes from the declaration.
+#pragma once
+
+#include <tuple>
+
+#include "rccl/rccl.h"
+#include "tutti.h"
+
+#define TUTTI_NCCL_FUNCTIONS(X)                      \
+  X(ncclGetVersion, 1, get_version)                  \
+  X(ncclGetErrorString, 1, get_error_string)         \
+  X(ncclGetLastError, 1, get_last_error)             \
+  X(ncclResetDebugInit, 0, reset_debug_init)         \
+  X(ncclGetUniqueId, 1, get_unique_id)               \
+  X(ncclCommInitRank, 4, init_rank)                  \
+  X(ncclCommInitRankConfig, 5, init_rank_config)     \
+  X(ncclCommInitRankScalable, 6, init_rank_scalable) \
+  X(ncclCommInitAll, 3, init_all)                    \
+  X(ncclCommSplit, 5, split)                         \
+  X(ncclCommShrink, 6, shrink)                       \
+  X(ncclCommGetUniqueId, 2, get_growth_id)           \
+  X(ncclCommGrow, 6, grow)                           \
+  X(ncclCommFinalize, 1, finalize)                   \
+  X(ncclCommRevoke, 2, revoke)                       \
+  X(ncclCommDestroy, 1, destroy)                     \
+  X(ncclCommAbort, 1, abort)                         \
+  X(ncclCommGetAsyncError, 2, get_async_error)       \
+  X(ncclCommCount, 2, get_count)                     \
+  X(ncclCommUserRank, 2, get_user_rank)              \
+  X(ncclCommCuDevice, 2, get_device)                 \
+  X(ncclCommQueryProperties, 2, query_properties)    \
+  X(ncclMemAlloc, 2, mem_alloc)                      \
+  X(ncclMemFree, 1, mem_free)                        \
+  X(ncclCommRegister, 4, register_buffer)            \
+  X(ncclCommDeregister, 2, deregister_buffer)        \
+  X(ncclCommWindowRegister, 5, register_window)      \
+  X(ncclCommWindowDeregister, 2, deregister_window)  \
+  X(ncclRedOpCreatePreMulSum, 5, create_premul_sum)  \
+  X(ncclRedOpDestroy, 2, destroy_operator)           \
+  X(ncclAllReduce, 7, all_reduce)                    \
+  X(ncclReduce, 8, reduce)                           \
+  X(ncclReduceScatter, 7, reduce_scatter)            \
+  X(ncclAllGather, 6, all_gather)                    \
+  X(ncclBroadcast, 7, broadcast)                     \
+  X(ncclBcast, 6, broadcast_in_place)                \
+  X(ncclAlltoAll, 6, all_to_all)                     \
+  X(ncclGather, 7, gather)                           \
+  X(ncclScatter, 7, scatter)                         \
+  X(ncclSend, 6, send)                               \
+  X(ncclRecv, 6, receive)                            \
+  X(ncclGroupStart, 0, group_start)                  \
+  X(ncclGroupEnd, 0, group_end)                      \
+  X(ncclGroupSimulateEnd, 1, group_simulate_end)     \
+  TUTTI_NCCL_REFUSALS(X)
+
+#define TUTTI_RCCL_FUNCTIONS(X)     \
+  X(ncclAllToAll, 6, all_to_all)    \
+  X(ncclAlltoAllv, 9, all_to_all_v) \
+  X(ncclAllToAllv, 9, all_to_all_v) \
+  TUTTI_RCCL_REFUSALS(X)
+
+#define TUTTI_OWN_FUNCTIONS(X)                     \
+  X(tuttiGetVersion, 0, get_own_version)           \
+  X(tuttiGetCallCount, 0, get_call_count)          \
+  X(tuttiCommGetBackend, 2, get_backend)           \
+  X(tuttiStreamCreate, 1, stream_create)           \
+  X(tuttiStreamSynchronize, 1, stream_synchronize) \
+  X(tuttiStreamQuery, 1, stream_query)             \
+  X(tuttiStreamCallHost, 3, stream_call_host)      \
+  X(tuttiStreamDestroy, 1, stream_destroy)         \
+  X(tuttiHostAlloc, 2, host_alloc)                 \
+  X(tuttiHostFree, 1, host_free)                   \
+  X(tuttiHostStats, 1, host_stats)
+
+// These exist so that programs load. They read no argument, and no public header declares them.
+#define TUTTI_NCCL_REFUSALS(X)                 \
+  TUTTI_REFUSALS_AS_RESULTS(X)                 \
+  X(ncclTeamWorld, 0, refuse_device_api)       \
+  X(ncclTeamLsa, 0, refuse_device_api)         \
+  X(ncclTeamRail, 0, refuse_device_api)        \
+  X(ncclTeamRankToWorld, 0, refuse_device_api) \
+  X(ncclTeamRankToLsa, 0, refuse_device_api)   \
+  X(ncclLLA2ACalcSlots, 0, refuse_device_api)
+
+#define TUTTI_REFUSALS_AS_RESULTS(X)                       \
+  X(ncclDevCommCreate, 0, refuse_device_api)               \
+  X(ncclDevCommDestroy, 0, refuse_device_api)              \
+  X(ncclGetLsaDevicePointer, 0, refuse_device_api)         \
+  X(ncclGetLsaMultimemDevicePointer, 0, refuse_device_api) \
+  X(ncclGetMultimemDevicePointer, 0, refuse_device_api)    \
+  X(ncclGetPeerDevicePointer, 0, refuse_device_api)        \
+  X(ncclLsaBarrierCreateRequirement, 0, refuse_device_api) \
+  X(ncclGinBarrierCreateRequirement, 0, refuse_device_api) \
+  X(ncclLLA2ACreateRequirement, 0, refuse_device_api)      \
+  X(ncclPutSignal, 0, refuse_one_sided)                    \
+  X(ncclSignal, 0, refuse_one_sided)                       \
+  X(ncclWaitSignal, 0, refuse_one_sided)
+
+#define TUTTI_RCCL_REFUSALS(X)             \
+  X(ncclAllReduceWithBias, 0, refuse_bias) \
+  X(mscclLoadAlgo, 0, refuse_msccl)        \
+  X(mscclRunAlgo, 0, refuse_msccl)         \
+  X(mscclUnloadAlgo, 0, refuse_msccl)
+
+namespace tutti::api {
+
+// ncclTeam_t, which is returned by value.
+struct Team {
+  int size;
+  int rank;
+  int stride;
+};
+
+// The beginning of ncclCommProperties_t. All later fields describe the device-side API, and are zero.
+struct Properties {
+  std::size_t size;
+  unsigned magic;
+  unsigned version;
+  int rank;
+  int ranks;
+  int device;
+  int nvml_device;
+};
+
+}  // namespace tutti::api
+
+extern "C" {
+#define TUTTI_DECLARE(name, parameters, function) ncclResult_t name();
+TUTTI_REFUSALS_AS_RESULTS(TUTTI_DECLARE)
+TUTTI_RCCL_REFUSALS(TUTTI_DECLARE)
+#undef TUTTI_DECLARE
+tutti::api::Team ncclTeamWorld();
+tutti::api::Team ncclTeamLsa();
+tutti::api::Team ncclTeamRail();
+int ncclTeamRankToWorld();
+int ncclTeamRankToLsa();
+int ncclLLA2ACalcSlots();
+ncclResult_t ncclCommQueryProperties(ncclComm_t comm, tutti::api::Properties* properties);
+}
+
+namespace tutti::api {
+
+// The API as one drop-in sees it. A drop-in cannot call by NCCL's names, which are its own.
+struct Entries {
+#define TUTTI_FIELD(name, parameters, function) decltype(&::name) name;
+  TUTTI_NCCL_FUNCTIONS(TUTTI_FIELD)
+  TUTTI_RCCL_FUNCTIONS(TUTTI_FIELD)
+#undef TUTTI_FIELD
+};
+
+template <class Function>
+struct Signature;
+
+template <class Returned, class... Parameters>
+struct Signature<Returned(Parameters...)> {
+  using Result = Returned;
+  template <std::size_t kIndex>
+  using Parameter = std::tuple_element_t<kIndex, std::tuple<Parameters...>>;
+};
+
+}  // namespace tutti::api
+
+#define TUTTI_EXPORT extern "C" __attribute__((visibility("default")))
+
+TUTTI_EXPORT const tutti::api::Entries tuttiNcclEntries;
+TUTTI_EXPORT const tutti::api::Entries tuttiRcclEntries;
+TUTTI_EXPORT const tutti::api::Entries tuttiNccl1Entries;
+
+// TUTTI_EACH_n(F, name) is F(name, 0), ... F(name, n - 1).
+#define TUTTI_EACH_0(F, name)
+#define TUTTI_EACH_1(F, name) F(name, 0)
+#define TUTTI_EACH_2(F, name) TUTTI_EACH_1(F, name), F(name, 1)
+#define TUTTI_EACH_3(F, name) TUTTI_EACH_2(F, name), F(name, 2)
+#define TUTTI_EACH_4(F, name) TUTTI_EACH_3(F, name), F(name, 3)
+#define TUTTI_EACH_5(F, name) TUTTI_EACH_4(F, name), F(name, 4)
+#define TUTTI_EACH_6(F, name) TUTTI_EACH_5(F, name), F(name, 5)
+#define TUTTI_EACH_7(F, name) TUTTI_EACH_6(F, name), F(name, 6)
+#define TUTTI_EACH_8(F, name) TUTTI_EACH_7(F, name), F(name, 7)
+#define TUTTI_EACH_9(F, name) TUTTI_EACH_8(F, name), F(name, 8)
+#define TUTTI_PARAMETER(name, index) tutti::api::Signature<decltype(name)>::Parameter<index> argument##index
+#define TUTTI_ARGUMENT(name, index) argument##index
+
+// Exports `name` as a call of `target` with the same arguments.
+#define TUTTI_FORWARD(name, parameters, target)                     \
+  TUTTI_EXPORT tutti::api::Signature<decltype(name)>::Result name(  \
+      TUTTI_EACH_##parameters(TUTTI_PARAMETER, name)) {             \
+    return (target)(TUTTI_EACH_##parameters(TUTTI_ARGUMENT, name)); \
+  }
+
+// Exports `name` and its "p" alias as calls of the table's entry.
+#define TUTTI_FORWARD_TO(entries, name, parameters) \
+  TUTTI_FORWARD(name, parameters, (entries).name)   \
+  TUTTI_EXPORT decltype(name) p##name __attribute__((alias(#name)));

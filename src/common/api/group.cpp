@@ -1,0 +1,129 @@
+#include "api/group.hpp"
+
+#include <algorithm>
+#include <iterator>
+#include <map>
+#include <vector>
+
+#include "api/arguments.hpp"
+#include "api/errors.hpp"
+#include "api/operations.hpp"
+#include "api/per_thread.hpp"
+
+namespace tutti::api {
+namespace {
+
+struct Group {
+  int depth = 0;
+  std::optional<Error> refusal;
+  Foundings foundings;
+  std::vector<comm::Request> requests;
+  std::vector<std::shared_ptr<Rank>> awaited;
+};
+
+Group* open_group() {
+  Group* group = PerThread<Group>::peek();
+  return group != nullptr && group->depth > 0 ? group : nullptr;
+}
+
+// Empties the group however its end goes. The vectors keep their memory for the next one.
+class Ending : Immovable {
+ public:
+  explicit Ending(Group& group) : group_(group) {}
+  ~Ending() {
+    group_.refusal.reset();
+    group_.foundings.clear();
+    group_.requests.clear();
+    group_.awaited.clear();
+  }
+
+ private:
+  Group& group_;
+};
+
+// Closes one level, and gives the group if that was the outermost.
+Group* close_level() {
+  Group* group = open_group();
+  if (group == nullptr)
+    fail(Status::invalid_usage, "this thread has no open group: call ncclGroupStart first");
+  return --group->depth == 0 ? group : nullptr;
+}
+
+void check_unspoilt(const Group& group) {
+  if (!group.refusal) return;
+  fail(group.refusal->status(), "nothing in the group ran, because one call was refused: {}",
+       group.refusal->what());
+}
+
+// One communicator's calls run in turn, and different communicators side by side.
+double estimate_seconds(std::span<const comm::Request> requests) {
+  std::map<const comm::Communicator*, double> totals;
+  double longest = 0;
+  for (const auto& [communicator, call] : requests) {
+    longest = std::max(longest, totals[communicator.get()] += communicator->estimate_seconds(call));
+  }
+  return longest;
+}
+
+}  // namespace
+
+bool in_group() { return open_group() != nullptr; }
+
+void submit(std::span<comm::Request> requests) {
+  if (Group* group = open_group()) {
+    std::ranges::move(requests, std::back_inserter(group->requests));
+  } else {
+    comm::launch(requests);
+  }
+}
+
+Status submit(Foundings foundings) {
+  Group* group = open_group();
+  if (group == nullptr) return run(std::move(foundings));
+  std::ranges::move(foundings, std::back_inserter(group->foundings));
+  return Status::success;
+}
+
+Status submit(Founding::Plan plan, ncclComm_t& handle) {
+  Foundings one;
+  one.push_back(std::make_unique<Founding>(std::move(plan), handle));
+  return submit(std::move(one));
+}
+
+void submit_wait(std::shared_ptr<Rank> rank) {
+  if (Group* group = open_group()) {
+    group->awaited.push_back(std::move(rank));
+  } else {
+    rank->wait_until_idle();
+  }
+}
+
+void spoil_group() {
+  Group* group = open_group();
+  if (group != nullptr && !group->refusal) group->refusal = current_error();
+}
+
+void group_start() { ++PerThread<Group>::get().depth; }
+
+Status group_end() {
+  Group* group = close_level();
+  if (group == nullptr) return Status::success;
+  const Ending ending(*group);
+  check_unspoilt(*group);
+  const Status status = group->foundings.empty() ? Status::success : run(std::move(group->foundings));
+  if (!group->requests.empty()) comm::launch(group->requests);
+  for (const auto& rank : group->awaited) rank->wait_until_idle();
+  return status;
+}
+
+void group_simulate_end(ncclSimInfo_t* info) {
+  Group* group = close_level();
+  if (group == nullptr) return;
+  const Ending ending(*group);
+  check_initialized(required(info, "simInfo"), offsetof(ncclSimInfo_t, estimatedTime) + sizeof(float),
+                    TUTTI_SIM_INFO_MAGIC, "simInfo", "NCCL_SIM_INFO_INITIALIZER");
+  check_unspoilt(*group);
+  info->estimatedTime = static_cast<float>(estimate_seconds(group->requests) * 1e6);
+}
+
+}  // namespace tutti::api

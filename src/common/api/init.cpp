@@ -1,0 +1,98 @@
+// Communicators that have no parent.
+#include <algorithm>
+#include <bit>
+
+#include "api/arguments.hpp"
+#include "api/group.hpp"
+#include "api/operations.hpp"
+#include "api/rounds.hpp"
+
+namespace tutti::api {
+namespace {
+
+Founding::Connect joining(const bootstrap::UniqueId& id, int rank, int size) {
+  return [=](const Settings& settings, std::stop_token stop) {
+    return bootstrap::Mesh::join(id, rank, size, settings, std::move(stop));
+  };
+}
+
+// The CPU stands in for any device, so that a program written for n GPUs runs on n CPU ranks.
+std::vector<gpu::Device*> devices_of(gpu::Backend& backend, int size, const int* ordinals) {
+  std::vector<gpu::Device*> devices;
+  for (int rank = 0; rank < size; ++rank) {
+    const int ordinal = ordinals != nullptr ? ordinals[rank] : rank;
+    const bool on_cpu = backend.vendor() == gpu::Vendor::cpu;
+    if (ordinal < 0 || (!on_cpu && ordinal >= backend.device_count())) {
+      fail(Status::invalid_argument, "devlist puts rank {} on device {}, but the devices are 0 to {}", rank,
+           ordinal, backend.device_count() - 1);
+    }
+    devices.push_back(&backend.device(on_cpu ? 0 : ordinal));
+  }
+  return devices;
+}
+
+bool any_shared(std::vector<gpu::Device*> devices) {
+  std::ranges::sort(devices);
+  return std::ranges::adjacent_find(devices) != devices.end();
+}
+
+}  // namespace
+
+void get_unique_id(ncclUniqueId* id) {
+  required(id, "uniqueId");
+  *id = std::bit_cast<ncclUniqueId>(bootstrap::make_unique_id(Settings::read()));
+}
+
+Status init_rank(Dialect dialect, ncclComm_t* comm, int size, ncclUniqueId id, int rank) {
+  return init_rank_config(dialect, comm, size, id, rank, nullptr);
+}
+
+Status init_rank_config(Dialect dialect, ncclComm_t* comm, int size, ncclUniqueId id, int rank,
+                        const ncclConfig_t* config) {
+  return init_rank_scalable(dialect, comm, size, rank, 1, &id, config);
+}
+
+// All ranks have the same ids in the same order, and the first is enough.
+Status init_rank_scalable(Dialect dialect, ncclComm_t* comm, int size, int rank, int id_count,
+                          const ncclUniqueId* ids, const ncclConfig_t* config) {
+  return as_part_of_group([&] {
+    required(comm, "comm") = nullptr;
+    check_at_least(size, 1, "nranks");
+    check_below(rank, size, "rank");
+    if (id_count < 1 || id_count > size) {
+      fail(Status::invalid_argument, "nId is {}, but must be from 1 to {}", id_count, size);
+    }
+    const auto id = std::bit_cast<bootstrap::UniqueId>(required(ids, "commIds"));
+    Settings settings = Settings::read();
+    Config parsed = Config::parse(config, {});
+    gpu::Device& device = backend_for(dialect, settings.backend).current_device();
+    return submit({.rank = std::make_shared<Rank>(dialect, device, std::move(parsed)),
+                   .settings = std::move(settings),
+                   .connect = joining(id, rank, size)},
+                  *comm);
+  });
+}
+
+Status init_all(Dialect dialect, ncclComm_t* comms, int size, const int* devices) {
+  return as_part_of_group([&] {
+    required(comms, "comm");
+    check_at_least(size, 1, "ndev");
+    std::fill_n(comms, size, nullptr);
+    Settings settings = Settings::read();
+    settings.comm_id.clear();  // that address is where a whole job meets, and these ranks are all here
+    const auto placed = devices_of(backend_for(dialect, settings.backend), size, devices);
+    const auto rounds =
+        dialect == Dialect::nccl1 && any_shared(placed) ? std::make_shared<Rounds>(size) : nullptr;
+    const auto id = size > 1 ? bootstrap::make_unique_id(settings) : bootstrap::UniqueId{};
+    Foundings foundings;
+    for (int rank = 0; rank < size; ++rank) {
+      Founding::Plan plan{.rank = std::make_shared<Rank>(dialect, *placed[rank], Config{}, rounds),
+                          .settings = settings,
+                          .connect = joining(id, rank, size)};
+      foundings.push_back(std::make_unique<Founding>(std::move(plan), comms[rank]));
+    }
+    return submit(std::move(foundings));
+  });
+}
+
+}  // namespace tutti::api

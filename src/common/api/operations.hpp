@@ -1,0 +1,118 @@
+// What the C functions do; functions.hpp pairs them up. Each takes the C arguments unchecked, after the
+// dialect if it depends on one, and throws Error. One that returns a Status may be in progress.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "api/dialect.hpp"
+#include "base/error.hpp"
+#include "tutti.h"
+
+namespace tutti::api {
+
+struct Properties;
+
+// about.cpp
+void get_version(int* version);
+const char* get_own_version();
+void reset_debug_init();
+[[noreturn]] void refuse_device_api();
+[[noreturn]] void refuse_one_sided();
+[[noreturn]] void refuse_bias();
+[[noreturn]] void refuse_msccl();
+
+// errors.cpp
+const char* get_error_string(ncclResult_t result);
+const char* get_last_error(ncclComm_t comm);
+
+// init.cpp
+void get_unique_id(ncclUniqueId* id);
+Status init_rank(Dialect dialect, ncclComm_t* comm, int size, ncclUniqueId id, int rank);
+Status init_rank_config(Dialect dialect, ncclComm_t* comm, int size, ncclUniqueId id, int rank,
+                        const ncclConfig_t* config);
+Status init_rank_scalable(Dialect dialect, ncclComm_t* comm, int size, int rank, int id_count,
+                          const ncclUniqueId* ids, const ncclConfig_t* config);
+Status init_all(Dialect dialect, ncclComm_t* comms, int size, const int* devices);
+
+// resize.cpp
+Status split(ncclComm_t comm, int color, int key, ncclComm_t* child, const ncclConfig_t* config);
+Status shrink(ncclComm_t comm, const int* excluded, int excluded_count, ncclComm_t* child,
+              const ncclConfig_t* config, int flags);
+void get_growth_id(ncclComm_t comm, ncclUniqueId* id);
+Status grow(Dialect dialect, ncclComm_t comm, int size, const ncclUniqueId* id, int rank, ncclComm_t* child,
+            const ncclConfig_t* config);
+
+// ending.cpp
+Status finalize(ncclComm_t comm);
+Status revoke(ncclComm_t comm, int flags);
+void destroy(ncclComm_t comm);
+void abort(ncclComm_t comm);
+
+// queries.cpp
+void get_async_error(ncclComm_t comm, ncclResult_t* result);
+void get_count(ncclComm_t comm, int* count);
+void get_user_rank(ncclComm_t comm, int* rank);
+void get_device(ncclComm_t comm, int* device);
+void get_backend(ncclComm_t comm, const char** name);
+void query_properties(ncclComm_t comm, Properties* properties);
+
+// registration.cpp
+void mem_alloc(Dialect dialect, void** address, std::size_t bytes);
+void mem_free(void* address);
+void register_buffer(ncclComm_t comm, void* address, std::size_t bytes, void** handle);
+void deregister_buffer(ncclComm_t comm, void* handle);
+void register_window(ncclComm_t comm, void* address, std::size_t bytes, ncclWindow_t* window, int flags);
+void deregister_window(ncclComm_t comm, ncclWindow_t window);
+
+// host_pool.cpp
+void host_alloc(void** address, std::size_t bytes);
+void host_free(void* address);
+void host_stats(tuttiHostStats_t* stats);
+
+// operators.cpp
+void create_premul_sum(ncclRedOp_t* op, const void* scalar, ncclDataType_t type,
+                       ncclScalarResidence_t residence, ncclComm_t comm);
+void destroy_operator(ncclRedOp_t op, ncclComm_t comm);
+
+// calls.cpp
+void all_reduce(const void* input, void* output, std::size_t count, ncclDataType_t type, ncclRedOp_t op,
+                ncclComm_t comm, tuttiStream_t stream);
+void reduce(const void* input, void* output, std::size_t count, ncclDataType_t type, ncclRedOp_t op, int root,
+            ncclComm_t comm, tuttiStream_t stream);
+void reduce_scatter(const void* input, void* output, std::size_t count, ncclDataType_t type, ncclRedOp_t op,
+                    ncclComm_t comm, tuttiStream_t stream);
+void all_gather(const void* input, void* output, std::size_t count, ncclDataType_t type, ncclComm_t comm,
+                tuttiStream_t stream);
+void broadcast(const void* input, void* output, std::size_t count, ncclDataType_t type, int root,
+               ncclComm_t comm, tuttiStream_t stream);
+void broadcast_in_place(void* buffer, std::size_t count, ncclDataType_t type, int root, ncclComm_t comm,
+                        tuttiStream_t stream);
+void all_to_all(const void* input, void* output, std::size_t count, ncclDataType_t type, ncclComm_t comm,
+                tuttiStream_t stream);
+void all_to_all_v(const void* input, const std::size_t* input_counts, const std::size_t* input_offsets,
+                  void* output, const std::size_t* output_counts, const std::size_t* output_offsets,
+                  ncclDataType_t type, ncclComm_t comm, tuttiStream_t stream);
+void gather(const void* input, void* output, std::size_t count, ncclDataType_t type, int root,
+            ncclComm_t comm, tuttiStream_t stream);
+void scatter(const void* input, void* output, std::size_t count, ncclDataType_t type, int root,
+             ncclComm_t comm, tuttiStream_t stream);
+void send(const void* input, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+          tuttiStream_t stream);
+void receive(void* output, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+             tuttiStream_t stream);
+std::uint64_t get_call_count();
+
+// group.cpp
+void group_start();
+Status group_end();
+void group_simulate_end(ncclSimInfo_t* info);
+
+// streams.cpp
+void stream_create(tuttiStream_t* stream);
+void stream_synchronize(tuttiStream_t stream);
+Status stream_query(tuttiStream_t stream);
+void stream_call_host(tuttiStream_t stream, void (*function)(void*), void* argument);
+void stream_destroy(tuttiStream_t stream);
+
+}  // namespace tutti::api

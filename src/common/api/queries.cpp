@@ -1,0 +1,51 @@
+// Questions about a communicator. They are answered after a failure too.
+#include <cstring>
+
+#include "api/arguments.hpp"
+#include "api/errors.hpp"
+#include "api/functions.hpp"
+#include "api/handles.hpp"
+#include "api/operations.hpp"
+#include "api/rank.hpp"
+#include "gpu/loader.hpp"
+
+namespace tutti::api {
+
+void get_async_error(ncclComm_t comm, ncclResult_t* result) {
+  const auto rank = find(comm);
+  required(result, "asyncError") = ncclSuccess;
+  if (rank->in_progress()) {
+    *result = ncclInProgress;
+  } else if (const auto failure = rank->failure()) {
+    // Programs ask for the text without naming the communicator.
+    set_last_error(failure->what());
+    *result = static_cast<ncclResult_t>(failure->status());
+  }
+}
+
+void get_count(ncclComm_t comm, int* count) { required(count, "count") = find(comm)->communicator().size(); }
+
+void get_user_rank(ncclComm_t comm, int* rank) { required(rank, "rank") = find(comm)->communicator().rank(); }
+
+void get_device(ncclComm_t comm, int* device) {
+  required(device, "device") = find(comm)->device().info().ordinal;
+}
+
+void get_backend(ncclComm_t comm, const char** name) {
+  // The names are literals, so they end in a null.
+  required(name, "name") = gpu::name_of(find(comm)->device().info().vendor).data();
+}
+
+void query_properties(ncclComm_t comm, Properties* properties) {
+  const auto rank = find(comm);
+  const comm::Communicator& communicator = rank->communicator();
+  check_initialized(required(properties, "props"), sizeof(Properties), NCCL_API_MAGIC, "props",
+                    "NCCL_COMM_PROPERTIES_INITIALIZER");
+  std::memset(properties + 1, 0, properties->size - sizeof(Properties));
+  properties->rank = communicator.rank();
+  properties->ranks = communicator.size();
+  properties->device = rank->device().info().ordinal;
+  properties->nvml_device = -1;
+}
+
+}  // namespace tutti::api

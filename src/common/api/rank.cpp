@@ -1,0 +1,147 @@
+#include "api/rank.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <functional>
+#include <thread>
+
+#include "api/arguments.hpp"
+
+namespace tutti::api {
+namespace {
+
+static_assert(static_cast<int>(DataType::float8_e5m2) == ncclFloat8e5m2);
+
+// The same on every host, unlike std::hash.
+std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
+  constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+  hash = (hash + value + 1) * kGoldenRatio;
+  return hash ^ (hash >> 32U);
+}
+
+// A peer that needs this rank gets the same error, for which it is a remote one.
+void stop_calls(comm::Communicator& communicator, const char* verb) {
+  const int rank = communicator.rank();
+  communicator.abort(
+      Error(Status::remote_error, fmt::format("rank {} ({}) {} the communicator", rank,
+                                              communicator.mesh().member(rank).host_name, verb)));
+}
+
+}  // namespace
+
+Rank::Rank(Dialect dialect, gpu::Device& device, Config config, std::shared_ptr<Rounds> rounds)
+    : dialect_(dialect),
+      device_(device),
+      fnuz_fp8_(dialect == Dialect::rccl && device.info().fnuz_fp8),
+      config_(std::move(config)),
+      rounds_(std::move(rounds)) {}
+
+DataType Rank::type_of(ncclDataType_t code) const {
+  check_below(code, ncclNumTypes, "datatype");
+  if (fnuz_fp8_ && code == ncclFloat8e4m3) return DataType::float8_e4m3_fnuz;
+  if (fnuz_fp8_ && code == ncclFloat8e5m2) return DataType::float8_e5m2_fnuz;
+  return static_cast<DataType>(code);
+}
+
+void Rank::start(std::unique_ptr<comm::Communicator> communicator) {
+  const std::scoped_lock lock(starting_);
+  if (stop_.stop_requested()) {
+    communicator->mesh().mark_aborted();
+    fail(Status::invalid_usage, "the communicator was aborted during init");
+  }
+  communicator_ = std::move(communicator);
+  state_.store(State::open, std::memory_order_release);
+}
+
+void Rank::fail_to_start(const Error& why) {
+  init_failure_ = why;
+  state_.store(State::unstarted, std::memory_order_release);
+}
+
+void Rank::cancel_init() {
+  const std::scoped_lock lock(starting_);
+  if (state() == State::starting) stop_.request_stop();
+}
+
+comm::Communicator& Rank::communicator() const {
+  if (state() < State::open) refuse_call();
+  return *communicator_;
+}
+
+void Rank::refuse_call() const {
+  const State now = state();
+  if (now == State::unstarted) throw Error(*init_failure_);
+  if (now == State::finalized) fail(Status::invalid_usage, "comm was finalized");
+  if (now == State::revoked) fail(Status::invalid_usage, "comm was revoked");
+  fail(Status::invalid_argument,
+       "comm is not ready: end the group that makes it, or wait until ncclCommGetAsyncError gives "
+       "ncclSuccess");
+}
+
+void Rank::finalize() {
+  State before = State::open;
+  if (state_.compare_exchange_strong(before, State::finalized)) return;
+  if (before < State::open) refuse_call();
+  fail(Status::invalid_argument, "comm was {} already", before == State::revoked ? "revoked" : "finalized");
+}
+
+void Rank::revoke() {
+  comm::Communicator& started = communicator();
+  if (state_.exchange(State::revoked) != State::revoked) stop_calls(started, "revoked");
+}
+
+void Rank::abort() {
+  cancel_init();
+  if (state() >= State::open) {
+    communicator_->mesh().mark_aborted();
+    stop_calls(*communicator_, "aborted");
+  }
+  stop_.request_stop();
+}
+
+void Rank::wait_until_idle() const {
+  using std::chrono::microseconds;
+  for (microseconds pause(10); !communicator().idle() && !failure();
+       pause = std::min(2 * pause, microseconds(1000))) {
+    std::this_thread::sleep_for(pause);
+  }
+  if (const auto failed = failure()) throw Error(*failed);
+}
+
+std::uint64_t Rank::next_label(Derivation how, std::span<const int> ranks) {
+  auto hash = static_cast<std::uint64_t>(how) << 32U;
+  for (const int rank : ranks) hash = mix(hash, rank);
+  const std::scoped_lock lock(children_mutex_);
+  return mix(hash, children_by_hash_[hash]++);
+}
+
+void Rank::add_child(const std::shared_ptr<const Rank>& child) {
+  const std::scoped_lock lock(children_mutex_);
+  std::erase_if(children_, std::not_fn(is_starting));
+  children_.push_back(child);
+}
+
+bool Rank::makes_child() const {
+  const std::scoped_lock lock(children_mutex_);
+  return std::ranges::any_of(children_, is_starting);
+}
+
+bool Rank::is_starting(const std::weak_ptr<const Rank>& child) {
+  const auto held = child.lock();
+  return held && held->state() == State::starting;
+}
+
+bool Rank::in_progress() const {
+  const State now = state();
+  if (now == State::starting || makes_child()) return true;
+  return now > State::open && !config_.blocking && !communicator_->idle() && !failure();
+}
+
+std::optional<Error> Rank::failure() const {
+  const State now = state();
+  if (now == State::unstarted) return init_failure_;
+  if (now == State::starting || now == State::revoked) return std::nullopt;
+  return communicator_->failure();
+}
+
+}  // namespace tutti::api

@@ -1,0 +1,100 @@
+// What a handle names: one rank's communicator, from before it exists until it is released.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+#include <vector>
+
+#include "api/config.hpp"
+#include "api/dialect.hpp"
+#include "api/operators.hpp"
+#include "api/registration.hpp"
+#include "comm/communicator.hpp"
+
+namespace tutti::api {
+
+class Rounds;
+
+enum class Derivation { split, shrink };
+
+// Thread-safe.
+class Rank : Immovable {
+ public:
+  // `rounds` is null unless the rank's calls wait for those of the other ranks.
+  Rank(Dialect dialect, gpu::Device& device, Config config, std::shared_ptr<Rounds> rounds = nullptr);
+
+  [[nodiscard]] Dialect dialect() const { return dialect_; }
+  [[nodiscard]] gpu::Device& device() const { return device_; }
+  [[nodiscard]] const Config& config() const { return config_; }
+  [[nodiscard]] Rounds* rounds() const { return rounds_.get(); }
+  [[nodiscard]] Operators& operators() { return operators_; }
+  [[nodiscard]] Registrations& registrations() { return registrations_; }
+  // What the code means on this rank. Refuses one that is out of range.
+  [[nodiscard]] DataType type_of(ncclDataType_t code) const;
+
+  // Init ends with one of these two. `start` throws if init was cancelled.
+  void start(std::unique_ptr<comm::Communicator> communicator);
+  void fail_to_start(const Error& why);
+  // Makes an unfinished init fail soon.
+  void cancel_init();
+  // Triggered by abort and by a cancelled init.
+  [[nodiscard]] std::stop_token stop_token() const { return stop_.get_token(); }
+
+  // Throws unless init has succeeded.
+  [[nodiscard]] comm::Communicator& communicator() const;
+  // Throws also if the rank takes no more calls.
+  [[nodiscard]] comm::Communicator& open_communicator() const {
+    if (state() != State::open) refuse_call();
+    return *communicator_;
+  }
+
+  void finalize();
+  void revoke();
+  void abort();
+  // Returns once pending calls have ended, and throws if they failed.
+  void wait_until_idle() const;
+
+  // The label for a child of these ranks. Each of them has seen the same children of exactly these ranks, so
+  // they agree on it without a word, whichever other children they had a part in.
+  [[nodiscard]] std::uint64_t next_label(Derivation how, std::span<const int> ranks);
+  // This rank is in progress for as long as the child is starting.
+  void add_child(const std::shared_ptr<const Rank>& child);
+  [[nodiscard]] bool makes_child() const;
+
+  [[nodiscard]] bool in_progress() const;
+  // A revoked rank has none: its owner has dealt with it.
+  [[nodiscard]] std::optional<Error> failure() const;
+
+ private:
+  enum class State { starting, unstarted, open, finalized, revoked };
+
+  // Pairs with the release in `start` or `fail_to_start`, after which what they set never changes.
+  [[nodiscard]] State state() const { return state_.load(std::memory_order_acquire); }
+  [[noreturn]] void refuse_call() const;
+  static bool is_starting(const std::weak_ptr<const Rank>& child);
+
+  const Dialect dialect_;
+  gpu::Device& device_;
+  const bool fnuz_fp8_;
+  const Config config_;
+  const std::shared_ptr<Rounds> rounds_;
+
+  std::mutex starting_;  // so that an init either sees its cancellation or is seen to have finished
+  std::stop_source stop_;
+  std::atomic<State> state_{State::starting};
+  std::unique_ptr<comm::Communicator> communicator_;
+  std::optional<Error> init_failure_;
+
+  mutable std::mutex children_mutex_;
+  std::vector<std::weak_ptr<const Rank>> children_;
+  std::map<std::uint64_t, std::uint64_t> children_by_hash_;
+
+  Operators operators_;
+  Registrations registrations_;
+};
+
+}  // namespace tutti::api

@@ -1,0 +1,119 @@
+// Memory that Tutti allocates for a program, and memory that a program tells it about.
+#include "api/registration.hpp"
+
+#include <functional>
+
+#include "api/arguments.hpp"
+#include "api/handles.hpp"
+#include "api/operations.hpp"
+#include "api/rank.hpp"
+#include "base/log.hpp"
+#include "memory/device_memory.hpp"
+#include "memory/process.hpp"
+
+namespace tutti::api {
+namespace {
+
+// What ncclMemAlloc has handed out.
+class Allocations {
+ public:
+  void* add(std::shared_ptr<gpu::Memory> memory) {
+    std::byte* address = memory->data();
+    const std::scoped_lock lock(mutex_);
+    by_address_.emplace(address, std::move(memory));
+    return address;
+  }
+
+  // The caller drops the memory, which may wait for the device, without the lock.
+  std::shared_ptr<gpu::Memory> remove(const void* address) {
+    const std::scoped_lock lock(mutex_);
+    auto node = by_address_.extract(address);
+    return node ? std::move(node.mapped()) : nullptr;
+  }
+
+  std::shared_ptr<gpu::Memory> holding(const void* address) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = by_address_.lower_bound(address);
+    if (found == by_address_.end()) return nullptr;
+    const gpu::Memory& memory = *found->second;
+    return std::less<const void*>()(address, memory.data() + memory.size()) ? found->second : nullptr;
+  }
+
+ private:
+  std::mutex mutex_;
+  // Descending, so that lower_bound finds the allocation that starts at or before an address.
+  std::map<const void*, std::shared_ptr<gpu::Memory>, std::greater<>> by_address_;
+};
+
+Allocations& allocations() { return memory::process_wide<Allocations>(); }
+
+void check_inside_allocation(std::span<std::byte> buffer) {
+  const auto memory = allocations().holding(buffer.data());
+  if (!memory) return;
+  const auto room = static_cast<std::size_t>(memory->data() + memory->size() - buffer.data());
+  if (buffer.size() > room) {
+    fail(Status::invalid_argument, "size is {}, but the allocation ends {} bytes after buff", buffer.size(),
+         room);
+  }
+}
+
+// An empty buffer gets the null handle.
+void* add_registration(ncclComm_t comm, void* address, std::size_t bytes) {
+  const auto rank = find(comm);
+  if (bytes == 0) return nullptr;
+  check_buffer(rank->device(), address, bytes, "buff");
+  const std::span buffer(static_cast<std::byte*>(address), bytes);
+  check_inside_allocation(buffer);
+  log::info(log::Subsystem::reg, "registered {} bytes at {}", bytes, address);
+  return rank->registrations().add(buffer);
+}
+
+}  // namespace
+
+void* Registrations::add(std::span<std::byte> buffer) {
+  auto registration = std::make_unique<Registration>(Registration{.buffer = buffer});
+  void* handle = registration.get();
+  const std::scoped_lock lock(mutex_);
+  by_handle_.emplace(handle, std::move(registration));
+  return handle;
+}
+
+void Registrations::remove(void* handle) {
+  const std::scoped_lock lock(mutex_);
+  if (handle != nullptr && by_handle_.erase(handle) == 0) {
+    fail(Status::invalid_usage, "handle {} is not registered with this communicator", handle);
+  }
+}
+
+void mem_alloc(Dialect dialect, void** address, std::size_t bytes) {
+  required(address, "ptr") = nullptr;
+  if (bytes == 0) return;
+  const Settings settings = Settings::read();
+  gpu::Device& device = backend_for(dialect, settings.backend).current_device();
+  // Only memory of the polled kind can be shared with another process.
+  const gpu::MemoryKind kind = memory::polled_kind(device, settings).value_or(gpu::MemoryKind::device);
+  *address = allocations().add(memory::allocate(device, bytes, kind, "the application"));
+}
+
+void mem_free(void* address) {
+  if (address != nullptr && !allocations().remove(address)) {
+    fail(Status::invalid_argument, "ptr {} is not from ncclMemAlloc, or was freed already", address);
+  }
+}
+
+void register_buffer(ncclComm_t comm, void* address, std::size_t bytes, void** handle) {
+  required(handle, "handle") = nullptr;
+  *handle = add_registration(comm, address, bytes);
+}
+
+void deregister_buffer(ncclComm_t comm, void* handle) { find(comm)->registrations().remove(handle); }
+
+// The flags are hints.
+void register_window(ncclComm_t comm, void* address, std::size_t bytes, ncclWindow_t* window, int /*flags*/) {
+  required(window, "win") = nullptr;
+  *window = static_cast<ncclWindow_t>(add_registration(comm, address, bytes));
+}
+
+void deregister_window(ncclComm_t comm, ncclWindow_t window) { deregister_buffer(comm, window); }
+
+}  // namespace tutti::api

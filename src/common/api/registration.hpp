@@ -1,0 +1,31 @@
+// The buffers and windows that a program has registered with one communicator.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+
+namespace tutti::api {
+
+// Thread-safe. Buffers and windows share one kind of handle, since programs mix up the calls that end them.
+class Registrations {
+ public:
+  void* add(std::span<std::byte> buffer);
+  void remove(void* handle);
+
+ private:
+  // A handle is the address of one of these.
+  struct Registration {
+    // Some programs read through a window's handle, expecting NCCL's struct.
+    std::array<std::byte, 128> zeros{};
+    std::span<std::byte> buffer;
+  };
+
+  std::mutex mutex_;
+  std::map<void*, std::unique_ptr<Registration>> by_handle_;
+};
+
+}  // namespace tutti::api

@@ -1,0 +1,166 @@
+// Communicators that are made from another: split, shrink and grow.
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <tuple>
+
+#include "api/arguments.hpp"
+#include "api/group.hpp"
+#include "api/handles.hpp"
+#include "api/operations.hpp"
+
+namespace tutti::api {
+namespace {
+
+using bootstrap::Mesh;
+
+// What each rank tells the others in a split.
+struct Choice {
+  std::int32_t color;
+  std::int32_t key;
+};
+static_assert(sizeof(Choice) == 8);
+
+template <class T>
+T decode(const bootstrap::Bytes& bytes, int sender) {
+  if (bytes.size() != sizeof(T)) {
+    fail(Status::invalid_usage, "rank {} is in another call: one rank splits while another grows", sender);
+  }
+  T value;
+  std::memcpy(&value, bytes.data(), sizeof(T));
+  return value;
+}
+
+// Collective. The ranks that chose this rank's colour, in their new order.
+std::vector<int> ranks_of_color(Mesh& mesh, Choice mine) {
+  const auto all = mesh.all_gather(std::as_bytes(std::span(&mine, 1)));
+  std::vector<std::pair<int, int>> keyed;
+  for (int rank = 0; rank < mesh.size(); ++rank) {
+    const auto choice = decode<Choice>(all[rank], rank);
+    if (choice.color == mine.color) keyed.emplace_back(choice.key, rank);
+  }
+  std::ranges::sort(keyed);
+  std::vector<int> ranks(keyed.size());
+  std::ranges::transform(keyed, ranks.begin(), &std::pair<int, int>::second);
+  return ranks;
+}
+
+std::vector<int> survivors_of(const comm::Communicator& parent, const int* excluded, int count) {
+  check_at_least(count, 0, "excludeRanksCount");
+  if (count > 0) required(excluded, "excludeRanksList");
+  std::vector<bool> stays(parent.size(), true);
+  for (const int rank : std::span(excluded, count)) {
+    check_below(rank, parent.size(), "a rank in excludeRanksList");
+    stays[rank] = false;
+  }
+  if (!stays[parent.rank()]) {
+    fail(Status::invalid_argument, "excludeRanksList holds this rank, {}; only ranks that stay may call",
+         parent.rank());
+  }
+  std::vector<int> survivors;
+  for (int rank = 0; rank < parent.size(); ++rank) {
+    if (stays[rank]) survivors.push_back(rank);
+  }
+  return survivors;
+}
+
+// Collective. Any rank may be the one that has the id.
+bootstrap::UniqueId share_id(Mesh& mesh, const std::optional<bootstrap::UniqueId>& mine) {
+  const auto all = mesh.all_gather(mine ? std::span<const std::byte>(*mine) : std::span<const std::byte>());
+  std::optional<bootstrap::UniqueId> agreed;
+  for (int rank = 0; rank < mesh.size(); ++rank) {
+    if (all[rank].empty()) continue;
+    const auto id = decode<bootstrap::UniqueId>(all[rank], rank);
+    if (agreed && *agreed != id)
+      fail(Status::invalid_usage, "rank {} passed another uniqueId than a rank before it", rank);
+    agreed = id;
+  }
+  if (!agreed) fail(Status::invalid_usage, "uniqueId is null on every rank of comm");
+  return *agreed;
+}
+
+// For a call that all of the parent's ranks make.
+void check_free(const Rank& parent) {
+  if (parent.makes_child()) {
+    fail(Status::invalid_argument,
+         "comm is still in an earlier call: wait until ncclCommGetAsyncError gives ncclSuccess");
+  }
+}
+
+// All but `connect`.
+Founding::Plan plan_child(const std::shared_ptr<Rank>& parent, const ncclConfig_t* config) {
+  return {.rank = std::make_shared<Rank>(parent->dialect(), parent->device(),
+                                         Config::parse(config, parent->config())),
+          .parent = parent,
+          .settings = Settings::read()};
+}
+
+}  // namespace
+
+Status split(ncclComm_t comm, int color, int key, ncclComm_t* child, const ncclConfig_t* config) {
+  return as_part_of_group([&] {
+    required(child, "newcomm") = nullptr;
+    const auto parent = find(comm);
+    Mesh& mesh = parent->communicator().mesh();
+    check_free(*parent);
+    check_at_least(color, NCCL_SPLIT_NOCOLOR, "color");
+    Founding::Plan plan = plan_child(parent, config);
+    plan.joins = color != NCCL_SPLIT_NOCOLOR;
+    plan.connect = [parent, &mesh, color, key](const Settings& /*settings*/, std::stop_token stop) {
+      const auto ranks = ranks_of_color(mesh, {color, key});
+      return color == NCCL_SPLIT_NOCOLOR
+                 ? nullptr
+                 : mesh.derive(ranks, parent->next_label(Derivation::split, ranks), std::move(stop));
+    };
+    return submit(std::move(plan), *child);
+  });
+}
+
+Status shrink(ncclComm_t comm, const int* excluded, int excluded_count, ncclComm_t* child,
+              const ncclConfig_t* config, int flags) {
+  return as_part_of_group([&] {
+    required(child, "newcomm") = nullptr;
+    const auto parent = find(comm);
+    Mesh& mesh = parent->communicator().mesh();
+    auto ranks = survivors_of(parent->communicator(), excluded, excluded_count);
+    check_below(flags, NCCL_SHRINK_ABORT + 1, "shrinkFlags");
+    Founding::Plan plan = plan_child(parent, config);
+    plan.connect = [parent, &mesh, ranks = std::move(ranks)](const Settings& /*settings*/,
+                                                             std::stop_token stop) {
+      return mesh.derive(ranks, parent->next_label(Derivation::shrink, ranks), std::move(stop));
+    };
+    if (flags == NCCL_SHRINK_ABORT) parent->revoke();
+    return submit(std::move(plan), *child);
+  });
+}
+
+void get_growth_id(ncclComm_t comm, ncclUniqueId* id) {
+  Settings settings = find(comm)->communicator().settings();
+  required(id, "uniqueId");
+  settings.comm_id.clear();  // the job's first ranks met there, and this meeting is another
+  *id = std::bit_cast<ncclUniqueId>(bootstrap::make_unique_id(settings));
+}
+
+Status grow(Dialect dialect, ncclComm_t comm, int size, const ncclUniqueId* id, int rank, ncclComm_t* child,
+            const ncclConfig_t* config) {
+  return as_part_of_group([&] {
+    required(child, "newcomm") = nullptr;
+    if (comm == nullptr)
+      return init_rank_config(dialect, child, size, required(id, "uniqueId"), rank, config);
+    const auto parent = find(comm);
+    Mesh& mesh = parent->communicator().mesh();
+    check_free(*parent);
+    check_at_least(size, mesh.size() + 1, "nRanks");
+    if (rank != -1 && rank != mesh.rank()) {
+      fail(Status::invalid_argument, "rank is {}, but a rank of comm keeps its number and passes -1", rank);
+    }
+    const auto mine = id != nullptr ? std::optional(std::bit_cast<bootstrap::UniqueId>(*id)) : std::nullopt;
+    Founding::Plan plan = plan_child(parent, config);
+    plan.connect = [&mesh, mine, size](const Settings& settings, std::stop_token stop) {
+      return Mesh::join(share_id(mesh, mine), mesh.rank(), size, settings, std::move(stop));
+    };
+    return submit(std::move(plan), *child);
+  });
+}
+
+}  // namespace tutti::api

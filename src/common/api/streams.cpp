@@ -1,0 +1,93 @@
+// The streams of CPU ranks.
+#include <chrono>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "api/arguments.hpp"
+#include "api/operations.hpp"
+#include "gpu/loader.hpp"
+#include "memory/process.hpp"
+
+namespace tutti::api {
+namespace {
+
+gpu::Device& cpu() { return gpu::load_backend(gpu::Vendor::cpu).device(0); }
+
+class HostStream : Immovable {
+ public:
+  [[nodiscard]] gpu::StreamHandle handle() const { return stream_->handle(); }
+
+  // Puts a mark behind all that is on the stream. While an earlier mark is ahead, that is answer enough.
+  bool idle() {
+    const std::scoped_lock lock(mutex_);
+    if (!mark_->reached()) return false;
+    mark_->record(handle());
+    return mark_->reached();
+  }
+
+ private:
+  std::unique_ptr<gpu::Event> mark_ = cpu().create_event(false);
+  std::unique_ptr<gpu::Stream> stream_ = cpu().create_stream();
+  std::mutex mutex_;
+};
+
+class HostStreams {
+ public:
+  gpu::StreamHandle add() {
+    const auto stream = std::make_shared<HostStream>();
+    const std::scoped_lock lock(mutex_);
+    by_handle_.emplace(stream->handle(), stream);
+    return stream->handle();
+  }
+
+  std::shared_ptr<HostStream> find(gpu::StreamHandle handle) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = by_handle_.find(handle);
+    if (found == by_handle_.end()) {
+      fail(Status::invalid_argument, "stream {} is not from tuttiStreamCreate, or was destroyed", handle);
+    }
+    return found->second;
+  }
+
+  // The caller holds the stream, so it is not freed under the lock.
+  void remove(const HostStream& stream) {
+    const std::scoped_lock lock(mutex_);
+    by_handle_.erase(stream.handle());
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<gpu::StreamHandle, std::shared_ptr<HostStream>> by_handle_;
+};
+
+HostStreams& streams() { return memory::process_wide<HostStreams>(); }
+
+}  // namespace
+
+void stream_create(tuttiStream_t* stream) {
+  required(stream, "stream") = nullptr;
+  *stream = static_cast<tuttiStream_t>(streams().add());
+}
+
+void stream_synchronize(tuttiStream_t stream) {
+  if (stream != nullptr) cpu().synchronize(streams().find(stream)->handle());
+}
+
+Status stream_query(tuttiStream_t stream) {
+  return stream == nullptr || streams().find(stream)->idle() ? Status::success : Status::in_progress;
+}
+
+void stream_call_host(tuttiStream_t stream, void (*function)(void*), void* argument) {
+  required(function, "function");
+  cpu().call_host(function, argument, stream != nullptr ? streams().find(stream)->handle() : nullptr);
+}
+
+void stream_destroy(tuttiStream_t stream) {
+  if (stream == nullptr) return;
+  const auto found = streams().find(stream);
+  cpu().synchronize(found->handle());
+  streams().remove(*found);
+}
+
+}  // namespace tutti::api
