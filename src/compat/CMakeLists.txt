@@ -1,0 +1,24 @@
+if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/common/comm/CMakeLists.txt)
+  return()
+endif()
+
+# Makes the target tutti_<name> from <name>.cpp: a library that only forwards to libtutti.so, one folder up.
+function(tutti_drop_in name)
+  add_library(tutti_${name} SHARED ${name}.cpp)
+  target_include_directories(tutti_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src/common)
+  target_link_libraries(tutti_${name} PRIVATE tutti tutti_headers)
+  target_link_options(tutti_${name} PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
+  set_target_properties(tutti_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TUTTI_MODULE_DIRECTORY}
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/.. ${ARGN})
+endfunction()
+
+tutti_drop_in(nccl OUTPUT_NAME nccl SOVERSION 2)
+tutti_drop_in(rccl OUTPUT_NAME rccl SOVERSION 1)
+# With a SOVERSION it would claim the link libnccl.so too.
+tutti_drop_in(nccl1 OUTPUT_NAME nccl SUFFIX .so.1)
+
+configure_file(nccl.lua ${TUTTI_MODULE_DIRECTORY}/nccl.lua COPYONLY)
+
+add_library(tutti_ranges OBJECT ranges.cpp)
+target_include_directories(tutti_ranges PRIVATE ${PROJECT_SOURCE_DIR}/src/common)
+target_link_libraries(tutti_ranges PRIVATE ${CMAKE_DL_LIBS})
