@@ -14,6 +14,7 @@
 #include "base/descriptor.hpp"
 #include "base/immovable.hpp"
 #include "base/settings.hpp"
+#include "bootstrap/limits.hpp"
 
 namespace tutti::bootstrap {
 
@@ -38,7 +39,12 @@ struct Message {
   std::vector<Descriptor> descriptors;  // only between ranks that are local to each other
 };
 
+// A process that exits without destroying its mesh has `died`.
 enum class Departure { left, aborted, died, silent };
+
+// As in "rank 3 (gpu-07)", and "rank 3 (gpu-07) has died".
+std::string name_rank(int rank, const Member& member);
+std::string describe_departure(int rank, const Member& member, Departure how);
 
 // All methods are thread-safe. Those that wait throw when the stop token given at creation is triggered,
 // when a rank that they need has departed, or after TUTTI_INIT_TIMEOUT.
@@ -53,7 +59,8 @@ class Mesh : Immovable {
   static std::unique_ptr<Mesh> join(const UniqueId& id, int rank, int size, const Settings& settings,
                                     std::stop_token stop);
 
-  // Tells the peers that this rank has left, without waiting for them.
+  // Tells the peers that this rank has left. It waits for no peer's call: only for a running handler, and a
+  // fraction of a second at most for messages that are still on their way.
   virtual ~Mesh() = default;
 
   [[nodiscard]] virtual int rank() const = 0;
@@ -64,13 +71,17 @@ class Mesh : Immovable {
   // Whether descriptors can pass to the peer. Both ranks get the same answer.
   [[nodiscard]] virtual bool is_local(int peer) const = 0;
 
-  // Collective. Gives each rank's bytes, in rank order, after a logarithmic number of rounds.
+  // Collective. Gives each rank's bytes, in rank order, after a logarithmic number of rounds, and flushes.
   virtual std::vector<Bytes> all_gather(std::span<const std::byte> mine) = 0;
 
   // Queues a message, connecting first if need be, and never waits. Messages to one peer keep their order.
   virtual void send(int peer, Topic topic, Message message) = 0;
   virtual Message receive(int peer, Topic topic) = 0;
+  // Waits until the peers' processes hold all that was sent, so that this one may exit. It needs no call
+  // of theirs.
+  virtual void flush() = 0;
   // Delivers the topic's messages, those that have arrived included, to `handler` instead of receive.
+  // A descriptor is empty if this process had no room for it.
   virtual void on_message(Topic topic, MessageHandler handler) = 0;
   // Sends to every other rank that lives, through neighbours. The handler's `peer` is the origin.
   virtual void flood(Topic topic, Bytes bytes) = 0;
@@ -82,6 +93,7 @@ class Mesh : Immovable {
 
   // Opens an authenticated TCP connection for bulk data, without waiting. The peer's stream handler gets
   // one end with `greeting`; this rank's gets the other, or an empty descriptor if the attempt failed.
+  // Both are non-blocking. The greeting has at most kMaxGreetingBytes.
   virtual void open_stream(int peer, Bytes greeting) = 0;
   virtual void on_stream(StreamHandler handler) = 0;
 

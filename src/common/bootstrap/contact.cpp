@@ -1,0 +1,49 @@
+#include "bootstrap/contact.hpp"
+
+namespace tutti::bootstrap {
+
+void write_contact(Writer& writer, const Contact& contact) {
+  const Member& member = contact.member;
+  writer.put(member.host).put(member.process).put(member.pid).put_text(member.host_name);
+  writer.put(contact.network).put(contact.door);
+  write_addresses(writer, contact.addresses);
+}
+
+Contact read_contact(Reader& reader) {
+  return {.member = {.host = reader.get<std::uint64_t>(),
+                     .process = reader.get<std::uint64_t>(),
+                     .pid = reader.get<std::int32_t>(),
+                     .host_name = reader.get_text(kMaxHostNameBytes)},
+          .network = reader.get<std::uint64_t>(),
+          .door = reader.get<std::uint64_t>(),
+          .addresses = read_addresses(reader)};
+}
+
+std::string name_rank(int rank, const Member& member) {
+  return fmt::format("rank {} ({})", rank, member.host_name);
+}
+
+std::string describe_departure(int rank, const Member& member, Departure how) {
+  static constexpr std::array kWords{"has left", "has aborted", "has died or exited",
+                                     "has gone silent (TUTTI_PEER_TIMEOUT)"};
+  return fmt::format("{} {}", name_rank(rank, member), kWords.at(static_cast<std::size_t>(how)));
+}
+
+Dial::Plan Self::plan_tcp(const Contact& peer, std::uint64_t door) const {
+  const auto timeout_ms = std::chrono::ceil<std::chrono::milliseconds>(peer_timeout).count();
+  return {.request = {.door = door, .peer_timeout_ms = static_cast<std::uint64_t>(timeout_ms), .rank = rank},
+          .secret = secret,
+          .routes = order_routes(peer.addresses, interfaces, peer.network == contact.network),
+          .timeout = peer_timeout};
+}
+
+Dial::Plan Self::plan_link(const Contact& peer, std::uint64_t door) const {
+  Dial::Plan plan = plan_tcp(peer, door);
+  if (contact.is_local_to(peer)) {
+    plan.is_in_process = peer.member.process == contact.member.process;
+    plan.routes = {Address::of_process(peer.member.process)};
+  }
+  return plan;
+}
+
+}  // namespace tutti::bootstrap

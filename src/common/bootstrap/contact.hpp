@@ -1,0 +1,44 @@
+// Who a rank is, and how to reach it.
+#pragma once
+
+#include "bootstrap/mesh.hpp"
+#include "bootstrap/net/dial.hpp"
+#include "bootstrap/net/interfaces.hpp"
+
+namespace tutti::bootstrap {
+
+struct Contact {
+  Member member;
+  std::uint64_t network = 0;  // equal for processes in one network namespace of one running kernel
+  std::uint64_t door = 0;     // of its node
+  std::vector<Address> addresses;
+
+  // Where its children in the rendezvous tree call.
+  [[nodiscard]] std::uint64_t joiner_door() const { return ~door; }
+  [[nodiscard]] bool is_local_to(const Contact& other) const {
+    return member.host == other.member.host && network == other.network;
+  }
+};
+
+// Every rank's contact, in rank order.
+using Directory = std::vector<Contact>;
+
+void write_contact(Writer& writer, const Contact& contact);
+Contact read_contact(Reader& reader);
+
+// This rank, with all that it needs to call others.
+struct Self {
+  int rank = 0;
+  int size = 1;
+  Contact contact;
+  Secret secret{};
+  std::vector<Interface> interfaces;
+  Duration init_timeout{};
+  Duration peer_timeout{};
+
+  // By the cheapest way that works: within the process, by Unix socket, or by TCP.
+  [[nodiscard]] Dial::Plan plan_link(const Contact& peer, std::uint64_t door) const;
+  [[nodiscard]] Dial::Plan plan_tcp(const Contact& peer, std::uint64_t door) const;
+};
+
+}  // namespace tutti::bootstrap

@@ -1,0 +1,40 @@
+#include "bootstrap/identity.hpp"
+
+#include <sys/stat.h>
+#include <sys/utsname.h>
+
+namespace tutti::bootstrap {
+namespace {
+
+// Empty if the kernel does not say.
+std::string boot_id() {
+  const Descriptor file(::open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
+  if (!file && (errno == EMFILE || errno == ENFILE)) fail_errno("cannot read the kernel's boot id");
+  std::array<char, 64> text{};
+  return file && ::read(file.get(), text.data(), text.size() - 1) > 0 ? text.data() : "";
+}
+
+std::string host_name() {
+  utsname names{};
+  if (uname(&names) != 0) fail_errno("cannot read the host's name");
+  return static_cast<const char*>(names.nodename);
+}
+
+}  // namespace
+
+Contact identify(const Settings& settings, std::uint64_t process) {
+  const std::string boot = boot_id();
+  const bool is_claimed = !settings.host_id.empty();
+  const std::string name = is_claimed ? settings.host_id : host_name();
+  struct stat network {};
+  // Where the kernel does not say, only this process is sure to be in our namespace.
+  const bool is_known = !boot.empty() && ::stat("/proc/self/ns/net", &network) == 0;
+  return {
+      .member = {.host = fingerprint({bytes_of_text(name), is_claimed ? ByteView() : bytes_of_text(boot)}),
+                 .process = process,
+                 .pid = getpid(),
+                 .host_name = name.substr(0, kMaxHostNameBytes)},
+      .network = is_known ? fingerprint({bytes_of_text(boot), bytes_of(network.st_ino)}) : process};
+}
+
+}  // namespace tutti::bootstrap

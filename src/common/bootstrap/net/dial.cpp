@@ -1,0 +1,173 @@
+#include "bootstrap/net/dial.hpp"
+
+#include <algorithm>
+
+namespace tutti::bootstrap {
+namespace {
+
+using namespace std::chrono_literals;
+using Cause = DialFailure::Cause;
+
+constexpr Duration kTick = 25ms;
+constexpr int kTicksBetweenRoutes = 8;
+constexpr int kMaxShortages = 40;
+
+bool is_shortage(int error) {
+  return error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS;
+}
+
+// The peer is there, but busy: its backlog was full, or it dropped us among strangers.
+bool is_interruption(int error) {
+  return error == EAGAIN || error == EINTR || error == ECONNRESET || error == EPIPE || is_shortage(error);
+}
+
+}  // namespace
+
+Dial::Dial(Gate& gate, Plan plan, Handlers handlers)
+    : gate_(gate), plan_(std::move(plan)), handlers_(std::move(handlers)), timer_(gate.loop()) {
+  for (const Address& address : plan_.routes) attempts_.emplace_back().address = address;
+  timer_.start({}, [this] { plan_.is_in_process ? call_in_process() : on_tick(); });
+}
+
+void Dial::call_in_process() {
+  Door* door = gate_.find(plan_.request.door);
+  if (door == nullptr) return give_up(Cause::gone, "it was in this process");
+  if (!same_digest(door->secret_for(plan_.request.key), plan_.secret)) {
+    return give_up(Cause::wrong_secret, "this process");
+  }
+  timer_.start(kTick, [this] { call_in_process(); });
+  const Verdict verdict = door->consider(plan_.request);
+  if (verdict == Verdict::crossed) return;
+  if (verdict != Verdict::welcome) return give_up(Cause::gone, "it was in this process");
+  auto [ours, theirs] = make_memory_links(gate_.loop());
+  door->admit(plan_.request, {.link = std::move(theirs)});
+  succeed({.link = std::move(ours)});
+}
+
+void Dial::on_tick() {
+  if (kTick * ticks_ > plan_.timeout) return give_up(Cause::unreachable, describe_attempts());
+  if (shortages_ > kMaxShortages) return give_up(Cause::exhausted, describe_attempts());
+  timer_.start(kTick, [this] { on_tick(); });
+  const bool is_time_for_more = ticks_++ % kTicksBetweenRoutes == 0;
+  for (Attempt& attempt : attempts_) {
+    const bool may_recover =
+        attempt.stage == Stage::unreachable || (attempt.stage == Stage::refused && plan_.may_open_later);
+    if (attempt.stage == Stage::interrupted || (may_recover && is_time_for_more)) start(attempt);
+  }
+  if (Attempt* next = find(Stage::fresh); next != nullptr && is_time_for_more) start(*next);
+  advance();
+}
+
+void Dial::start(Attempt& attempt) {
+  attempt.socket = Socket::start_connecting(attempt.address);
+  if (!attempt.socket) return end(attempt, errno);
+  attempt.watch.emplace(gate_.loop(), attempt.socket, [this, &attempt] { on_readable(attempt); });
+  attempt.stage = Stage::connecting;
+}
+
+void Dial::end(Attempt& attempt, int error) {
+  attempt.watch.reset();
+  attempt.socket = {};
+  attempt.received.clear();
+  attempt.error = error;
+  if (is_shortage(error)) ++shortages_;
+  if (error == ECONNREFUSED || error == EPROTO) {
+    attempt.stage = Stage::refused;
+  } else {
+    attempt.stage = is_interruption(error) ? Stage::interrupted : Stage::unreachable;
+  }
+}
+
+void Dial::on_readable(Attempt& attempt) {
+  // While it waits for its turn, a listener has nothing to say: the extra byte finds its end or its noise.
+  const std::size_t wanted = attempt.stage == Stage::answered     ? sizeof(Reply)
+                             : attempt.stage == Stage::connecting ? sizeof(Challenge)
+                                                                  : sizeof(Challenge) + 1;
+  if (const int error = attempt.socket.receive_up_to(wanted, attempt.received); error != 0) {
+    end(attempt, error);
+  } else if (attempt.received.size() < wanted) {
+    return;
+  } else if (attempt.stage == Stage::answered) {
+    return on_reply(attempt, Reader(attempt.received).get<Reply>());
+  } else if (attempt.stage == Stage::connecting &&
+             Reader(attempt.received).get<Challenge>().magic == kHandshakeMagic) {
+    attempt.stage = Stage::challenged;
+  } else {
+    end(attempt, EPROTO);
+  }
+  advance();
+}
+
+void Dial::on_reply(Attempt& attempt, const Reply& reply) {
+  if (reply.verdict == Verdict::wrong_secret) return give_up(Cause::wrong_secret, attempt.address.text());
+  const Verdict verdict = proves(plan_.secret, attempt.answer, reply) ? reply.verdict : Verdict::no_such_door;
+  if (verdict == Verdict::other_version) return give_up(Cause::other_version, std::to_string(reply.version));
+  if (verdict == Verdict::welcome) {
+    attempt.watch.reset();
+    return succeed({.socket = std::move(attempt.socket)});
+  }
+  end(attempt, verdict == Verdict::crossed ? EAGAIN : ECONNREFUSED);
+  advance();
+}
+
+// One answer at a time, or a peer that is reached by two routes would admit us twice.
+void Dial::answer_next() {
+  while (find(Stage::answered) == nullptr) {
+    Attempt* attempt = find(Stage::challenged);
+    if (attempt == nullptr) return;
+    attempt->answer = make_answer(plan_.secret, Reader(attempt->received).get<Challenge>(), plan_.request);
+    attempt->received.clear();
+    attempt->stage = Stage::answered;
+    if (!attempt->socket.send_whole(bytes_of(attempt->answer))) end(*attempt, EPIPE);
+  }
+}
+
+void Dial::advance() {
+  answer_next();
+  const auto has_hope = [](const Attempt& attempt) {
+    return attempt.stage != Stage::fresh && attempt.stage != Stage::unreachable &&
+           attempt.stage != Stage::refused;
+  };
+  while (std::ranges::none_of(attempts_, has_hope)) {
+    Attempt* next = find(Stage::fresh);
+    if (next == nullptr) {
+      if (find(Stage::refused) != nullptr && !plan_.may_open_later) give_up(Cause::gone, describe_attempts());
+      return;
+    }
+    start(*next);
+  }
+}
+
+Dial::Attempt* Dial::find(Stage stage) {
+  const auto found = std::ranges::find(attempts_, stage, &Attempt::stage);
+  return found == attempts_.end() ? nullptr : &*found;
+}
+
+std::string Dial::describe_attempts() const {
+  std::string text;
+  for (const Attempt& attempt : attempts_) {
+    text += fmt::format("{}{}: {}", text.empty() ? "" : "; ", attempt.address.text(),
+                        attempt.error == 0 ? "no answer" : std::generic_category().message(attempt.error));
+  }
+  return text.empty() ? "it has no address that this host can reach" : text;
+}
+
+void Dial::succeed(Connection connection) {
+  timer_.stop();
+  attempts_.clear();
+  const Handlers handlers = std::move(handlers_);
+  try {
+    handlers.on_success(std::move(connection));
+  } catch (const std::exception& error) {
+    handlers.on_failure({Cause::exhausted, error.what()});
+  }
+}
+
+void Dial::give_up(Cause cause, std::string detail) {
+  timer_.stop();
+  attempts_.clear();
+  const Handlers handlers = std::move(handlers_);
+  handlers.on_failure({cause, std::move(detail)});
+}
+
+}  // namespace tutti::bootstrap

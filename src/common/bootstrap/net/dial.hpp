@@ -1,0 +1,77 @@
+// The calling side of the handshake. It tries a peer's addresses in a staggered race, and the proof tells the
+// right host from a wrong one.
+#pragma once
+
+#include <deque>
+#include <string>
+
+#include "bootstrap/net/gate.hpp"
+
+namespace tutti::bootstrap {
+
+struct DialFailure {
+  enum class Cause {
+    gone,           // every address that answered says that the door is not there
+    unreachable,    // nothing answered in time
+    wrong_secret,   // the door is there, and its secret is another
+    other_version,  // of the wire
+    exhausted,      // this process is out of descriptors or memory
+  };
+  Cause cause;
+  std::string detail;
+};
+
+class Dial : Immovable {
+ public:
+  struct Plan {
+    Request request;
+    Secret secret{};
+    bool is_in_process = false;
+    std::vector<Address> routes;
+    Duration timeout{};
+    bool may_open_later = false;  // so a refusal is no reason to give up
+  };
+  // One of them runs, once and from the loop. It may destroy the dial.
+  struct Handlers {
+    std::function<void(Connection)> on_success;
+    std::function<void(const DialFailure&)> on_failure;
+  };
+
+  Dial(Gate& gate, Plan plan, Handlers handlers);
+
+ private:
+  enum class Stage { fresh, connecting, challenged, answered, interrupted, unreachable, refused };
+
+  struct Attempt {
+    Address address;
+    Stage stage = Stage::fresh;
+    int error = 0;
+    Socket socket;
+    std::optional<Watch> watch;
+    Bytes received;
+    Answer answer;
+  };
+
+  void call_in_process();
+  void on_tick();
+  void start(Attempt& attempt);
+  void on_readable(Attempt& attempt);
+  void on_reply(Attempt& attempt, const Reply& reply);
+  void answer_next();
+  void advance();
+  void end(Attempt& attempt, int error);
+  [[nodiscard]] Attempt* find(Stage stage);
+  [[nodiscard]] std::string describe_attempts() const;
+  void succeed(Connection connection);
+  void give_up(DialFailure::Cause cause, std::string detail);
+
+  Gate& gate_;
+  Plan plan_;
+  Handlers handlers_;
+  std::deque<Attempt> attempts_;
+  Timer timer_;
+  std::int64_t ticks_ = 0;  // stands in for the clock, which runs on while this process is stopped
+  int shortages_ = 0;
+};
+
+}  // namespace tutti::bootstrap

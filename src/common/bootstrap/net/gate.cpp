@@ -1,0 +1,120 @@
+#include "bootstrap/net/gate.hpp"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+
+#include "base/log.hpp"
+
+namespace tutti::bootstrap {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A real caller that is dropped for either limit calls again.
+constexpr Duration kTimeToAnswer = 10s;
+
+std::size_t max_strangers() {
+  constexpr rlim_t kMost = 256;
+  rlimit limit{.rlim_cur = RLIM_INFINITY};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return std::clamp<rlim_t>(limit.rlim_cur / 4, 1, kMost);
+}
+
+bool starts_with_magic(ByteView bytes) {
+  const std::size_t size = std::min(bytes.size(), sizeof(kHandshakeMagic));
+  return std::ranges::equal(bytes.first(size), bytes_of(kHandshakeMagic).first(size));
+}
+
+}  // namespace
+
+Door::Door(Gate& gate, std::uint64_t number) : gate_(gate), number_(number) {
+  if (!gate.doors_.emplace(number, this).second) {
+    fail(Status::invalid_usage, "another rank 0 in this process is using the same NCCL_COMM_ID");
+  }
+}
+
+Door::~Door() { gate_.doors_.erase(number_); }
+
+Listener::Listener(Gate& gate, const Address& address)
+    : gate_(gate),
+      socket_(Socket::listen(address)),
+      watch_(gate.loop(), socket_, [this] { accept_some(); }),
+      pause_(gate.loop()) {}
+
+// Only a few at a time, so that callers can answer before newer ones push them out.
+void Listener::accept_some() {
+  constexpr int kBatch = 8;
+  for (int count = 0; count < kBatch; ++count) {
+    Socket socket = socket_.accept();
+    if (!socket) {
+      // Without a free descriptor accept fails even if nobody waits, which is sure only for the first.
+      if (count == 0 && errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) make_room();
+      return;
+    }
+    gate_.challenge(std::move(socket));
+  }
+}
+
+// The caller stays in the backlog, so the listener stays ready and must not be polled at once.
+void Listener::make_room() {
+  const int cause = errno;
+  pause_.start(10ms, [this] {
+    if (!gate_.strangers_.empty()) gate_.strangers_.pop_front();
+    watch_.set(Interest::reading);
+  });
+  watch_.set(Interest::nothing);
+  if (!std::exchange(has_warned_, true)) {
+    log::alert("cannot accept a connection: {}; see ulimit -n", std::generic_category().message(cause));
+  }
+}
+
+std::uint16_t Gate::listen(const Address& address) {
+  for (const auto& [bound, listener] : listeners_) {
+    if (bound == address) return listener->port();
+  }
+  return listeners_.emplace_back(address, std::make_unique<Listener>(*this, address)).second->port();
+}
+
+Door* Gate::find(std::uint64_t door) const {
+  const auto found = doors_.find(door);
+  return found == doors_.end() ? nullptr : found->second;
+}
+
+void Gate::challenge(Socket socket) {
+  if (strangers_.size() >= max_strangers()) strangers_.pop_front();
+  const auto stranger = strangers_.emplace(strangers_.end(), loop_, std::move(socket));
+  stranger->deadline.start(kTimeToAnswer, [this, stranger] { strangers_.erase(stranger); });
+  stranger->watch.emplace(loop_, stranger->socket, [this, stranger] { hear(stranger); });
+  if (!stranger->socket.send_whole(bytes_of(stranger->challenge))) strangers_.erase(stranger);
+}
+
+void Gate::hear(Strangers::iterator stranger) {
+  if (stranger->socket.receive_up_to(sizeof(Answer), stranger->answer) != 0 ||
+      !starts_with_magic(stranger->answer)) {
+    strangers_.erase(stranger);
+  } else if (stranger->answer.size() == sizeof(Answer)) {
+    stranger->watch.reset();
+    Socket socket = std::move(stranger->socket);
+    const Challenge challenge = stranger->challenge;
+    const auto answer = Reader(stranger->answer).get<Answer>();
+    strangers_.erase(stranger);
+    judge(std::move(socket), challenge, answer);
+  }
+}
+
+void Gate::judge(Socket socket, const Challenge& challenge, const Answer& answer) const {
+  const Request& request = answer.request;
+  Door* door = find(request.door);
+  Reply reply;
+  if (door != nullptr) {
+    const Secret secret = door->secret_for(request.key);
+    reply = proves(secret, challenge, answer) ? make_reply(secret, answer, door->consider(request))
+                                              : Reply{.verdict = Verdict::wrong_secret};
+  }
+  if (socket.send_whole(bytes_of(reply)) && door != nullptr && reply.verdict == Verdict::welcome) {
+    door->admit(request, {.socket = std::move(socket)});
+  }
+}
+
+}  // namespace tutti::bootstrap

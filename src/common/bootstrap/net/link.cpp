@@ -1,0 +1,21 @@
+#include "bootstrap/net/link.hpp"
+
+#include "base/log.hpp"
+
+namespace tutti::bootstrap {
+
+void Link::deliver(std::vector<Frame> frames, std::optional<LinkEnd> end) {
+  const std::weak_ptr<Handlers> while_alive = handlers_;
+  try {
+    for (Frame& frame : frames) {
+      if (const auto handlers = while_alive.lock()) handlers->on_frame(std::move(frame));
+    }
+  } catch (const std::exception& error) {
+    if (const auto handlers = while_alive.lock()) handlers->on_end(LinkEnd::closed);
+    log::alert("dropped a control connection: {}", error.what());
+    return;
+  }
+  if (const auto handlers = while_alive.lock(); handlers && end) handlers->on_end(*end);
+}
+
+}  // namespace tutti::bootstrap

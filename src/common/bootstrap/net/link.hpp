@@ -1,0 +1,56 @@
+// An authenticated connection that carries frames both ways, in order.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "bootstrap/net/loop.hpp"
+#include "bootstrap/wire/frame.hpp"
+
+namespace tutti::bootstrap {
+
+enum class LinkEnd { closed, silent };
+
+class Link : Immovable {
+ public:
+  // They run from the loop, never from within send, and may destroy the link. The owner destroys it in
+  // on_end, which comes after the last frame. If on_frame throws, the link ends.
+  struct Handlers {
+    std::function<void(Frame)> on_frame;
+    std::function<void(LinkEnd)> on_end;
+  };
+
+  virtual ~Link() = default;
+
+  // To be called before the service mutex is released.
+  void start(Handlers handlers) { handlers_ = std::make_shared<Handlers>(std::move(handlers)); }
+  // Never waits. Frames to a peer that has gone are dropped.
+  virtual void send(Frame frame) = 0;
+
+ protected:
+  Link() = default;
+  // The link may be gone afterwards.
+  void deliver(std::vector<Frame> frames, std::optional<LinkEnd> end);
+
+ private:
+  std::shared_ptr<Handlers> handlers_;
+};
+
+// Ends as silent once the peer has answered nothing for `peer_timeout`.
+std::unique_ptr<Link> make_socket_link(Loop& loop, Socket socket, Duration peer_timeout);
+// Both ends of a link within this process, which needs no descriptor.
+std::pair<std::unique_ptr<Link>, std::unique_ptr<Link>> make_memory_links(Loop& loop);
+
+// What a handshake leaves each end with: a socket, or a link if both are in one process.
+struct Connection {
+  Socket socket;
+  std::unique_ptr<Link> link;
+
+  std::unique_ptr<Link> to_link(Loop& loop, Duration peer_timeout) {
+    return link ? std::move(link) : make_socket_link(loop, std::move(socket), peer_timeout);
+  }
+};
+
+}  // namespace tutti::bootstrap

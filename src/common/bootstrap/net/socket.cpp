@@ -1,0 +1,93 @@
+#include "bootstrap/net/socket.hpp"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+#include <unordered_set>
+
+namespace tutti::bootstrap {
+namespace {
+
+// Never destroyed, since the service thread runs on while the process exits.
+std::unordered_set<int>& open_numbers() {
+  static auto& numbers = *new std::unordered_set<int>;
+  return numbers;
+}
+
+void set_option(const Socket& socket, int level, int option, int value) {
+  setsockopt(socket.get(), level, option, &value, sizeof(value));
+}
+
+Socket open_for(const NativeAddress& address) {
+  Socket socket(::socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  // Accepted sockets inherit it.
+  if (socket && address.storage.ss_family != AF_UNIX) set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  return socket;
+}
+
+}  // namespace
+
+Socket::Socket(int number) : descriptor_(number) {
+  if (descriptor_) open_numbers().insert(number);
+}
+
+Descriptor Socket::release() noexcept {
+  if (descriptor_) open_numbers().erase(get());
+  return std::move(descriptor_);
+}
+
+void Socket::close_inherited() noexcept {
+  for (const int number : open_numbers()) ::close(number);
+  open_numbers().clear();
+}
+
+Socket Socket::start_connecting(const Address& address) {
+  const NativeAddress native(address);
+  Socket socket = open_for(native);
+  if (socket && ::connect(socket.get(), native.get(), native.size) != 0 && errno != EINPROGRESS) {
+    const int cause = errno;
+    socket = {};
+    errno = cause;
+  }
+  return socket;
+}
+
+Socket Socket::accept() const {
+  return Socket(accept4(get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+}
+
+Socket Socket::listen(const Address& address) {
+  const NativeAddress native(address);
+  Socket socket = open_for(native);
+  if (!socket) fail_errno("cannot open a socket to listen on {}", address.text());
+  if (address.port != 0) set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (address.family == Family::ipv6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  constexpr int kBacklog = 65535;  // the kernel lowers it to its own limit
+  if (::bind(socket.get(), native.get(), native.size) != 0 || ::listen(socket.get(), kBacklog) != 0) {
+    fail_errno("cannot listen on {}", address.text());
+  }
+  return socket;
+}
+
+std::uint16_t Socket::port() const {
+  sockaddr_storage storage{};
+  socklen_t size = sizeof(storage);
+  auto* native = reinterpret_cast<sockaddr*>(&storage);
+  if (getsockname(get(), native, &size) != 0) fail_errno("cannot find a socket's port");
+  return storage.ss_family == AF_UNIX ? 0 : Address::from(*native).port;
+}
+
+bool Socket::send_whole(ByteView bytes) const {
+  return ::send(get(), bytes.data(), bytes.size(), MSG_NOSIGNAL) == std::ssize(bytes);
+}
+
+int Socket::receive_up_to(std::size_t size, Bytes& bytes) const {
+  const std::size_t before = bytes.size();
+  bytes.resize(size);
+  const ssize_t count = ::recv(get(), bytes.data() + before, size - before, 0);
+  const int cause = count == 0 ? ECONNRESET : errno;
+  bytes.resize(before + (count > 0 ? static_cast<std::size_t>(count) : 0));
+  return count > 0 || cause == EAGAIN || cause == EINTR ? 0 : cause;
+}
+
+}  // namespace tutti::bootstrap

@@ -1,0 +1,191 @@
+// A link over a TCP or Unix socket, with heartbeats.
+#include <algorithm>
+#include <array>
+#include <deque>
+
+#include "base/log.hpp"
+#include "bootstrap/net/link.hpp"
+
+namespace tutti::bootstrap {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Silence is counted in ticks of our own timer and not read from the clock. A process that was stopped or
+// starved therefore gains one tick, and accuses nobody.
+constexpr int kTicksPerTimeout = 32;
+constexpr int kTicksBeforePing = 2;
+constexpr Duration kShortDelay = 5ms;
+constexpr std::size_t kReadBytes = 65536;
+
+struct alignas(cmsghdr) ControlBuffer {
+  std::array<char, CMSG_SPACE(kMaxMessageDescriptors * sizeof(int))> bytes;
+};
+
+ssize_t send_with(const Socket& socket, std::span<std::byte> bytes, std::span<const Descriptor> descriptors) {
+  iovec data{bytes.data(), bytes.size()};
+  msghdr message{.msg_iov = &data, .msg_iovlen = 1};
+  ControlBuffer control{};
+  if (!descriptors.empty()) {
+    static_assert(sizeof(Descriptor) == sizeof(int));
+    message.msg_control = control.bytes.data();
+    message.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
+    const cmsghdr header{CMSG_LEN(descriptors.size_bytes()), SOL_SOCKET, SCM_RIGHTS};
+    std::memcpy(control.bytes.data(), &header, sizeof(header));
+    std::memcpy(control.bytes.data() + CMSG_LEN(0), descriptors.data(), descriptors.size_bytes());
+  }
+  return sendmsg(socket.get(), &message, MSG_NOSIGNAL);
+}
+
+std::vector<Descriptor> take_descriptors(const msghdr& message) {
+  std::vector<Descriptor> descriptors;
+  const cmsghdr* header = CMSG_FIRSTHDR(&message);
+  if (header == nullptr || header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS) return {};
+  Reader numbers(std::as_bytes(std::span(CMSG_DATA(header), header->cmsg_len - CMSG_LEN(0))));
+  while (!numbers.rest().empty()) descriptors.emplace_back(numbers.get<int>());
+  return descriptors;
+}
+
+class SocketLink final : public Link {
+ public:
+  SocketLink(Loop& loop, Socket socket, Duration peer_timeout)
+      : socket_(std::move(socket)),
+        watch_(loop, socket_, [this] { on_ready(); }),
+        tick_(std::max<Duration>(peer_timeout / kTicksPerTimeout, 1ms)),
+        heartbeat_(loop),
+        later_(loop) {
+    schedule_tick();
+  }
+
+  void send(Frame frame) override {
+    if (output_.empty() || !frame.descriptors.empty() || output_.back().bytes.size() > kReadBytes) {
+      output_.emplace_back();
+    }
+    encode(frame, output_.back().bytes);
+    if (!frame.descriptors.empty()) output_.back().descriptors = std::move(frame.descriptors);
+    frame.can_wait ? write_later() : write();
+  }
+
+ private:
+  // Whole frames. The descriptors are those of the first, and travel with its first byte.
+  struct Output {
+    Bytes bytes;
+    std::vector<Descriptor> descriptors;
+    std::size_t sent = 0;
+  };
+
+  void write_later() {
+    if (!later_.is_running()) later_.start(kShortDelay, [this] { write(); });
+  }
+
+  void write() {
+    is_full_ = false;
+    while (!output_.empty()) {
+      Output& next = output_.front();
+      const ssize_t count = send_with(socket_, std::span(next.bytes).subspan(next.sent), next.descriptors);
+      if (count < 0) {
+        on_write_error(errno);
+        break;
+      }
+      next.descriptors.clear();
+      next.sent += static_cast<std::size_t>(count);
+      if (next.sent == next.bytes.size()) output_.pop_front();
+    }
+    watch_.set(is_full_ ? Interest::reading_or_writing : Interest::reading);
+  }
+
+  void on_write_error(int cause) {
+    if (cause == EAGAIN) {
+      is_full_ = true;
+    } else if (cause == EINTR || cause == ENOBUFS || cause == ENOMEM || cause == ETOOMANYREFS) {
+      write_later();
+    } else {
+      // The link ends once reading has taken all that the peer sent before.
+      output_.clear();
+      shutdown(socket_.get(), SHUT_RDWR);
+    }
+  }
+
+  void on_ready() {
+    std::vector<Frame> frames;
+    bool is_open = false;
+    try {
+      if (is_full_) write();
+      const bool has_more = read();
+      while (std::optional<Frame> frame = parser_.next()) sort(std::move(*frame), frames);
+      is_open = has_more;
+    } catch (const std::exception& error) {
+      log::alert("dropped a control connection: {}", error.what());
+    }
+    deliver(std::move(frames), is_open ? std::nullopt : std::optional(LinkEnd::closed));
+  }
+
+  // False at the end of the stream.
+  bool read() {
+    static std::array<std::byte, kReadBytes> buffer;  // guarded by the service mutex
+    iovec data{buffer.data(), buffer.size()};
+    ControlBuffer control{};
+    msghdr message{.msg_iov = &data,
+                   .msg_iovlen = 1,
+                   .msg_control = control.bytes.data(),
+                   .msg_controllen = sizeof(control)};
+    const ssize_t count = recvmsg(socket_.get(), &message, MSG_CMSG_CLOEXEC);
+    if (count <= 0) return count < 0 && (errno == EAGAIN || errno == EINTR);
+    quiet_ticks_ = 0;
+    std::vector<Descriptor> descriptors = take_descriptors(message);
+    if (!descriptors.empty() || (message.msg_flags & MSG_CTRUNC) != 0) {
+      // One read can end a frame that has descriptors and begin the next, but no more.
+      if (batches_.size() == 2) fail(Status::remote_error, "a peer sent descriptors outside any frame");
+      batches_.push_back(std::move(descriptors));
+    }
+    parser_.feed(std::span(buffer).first(static_cast<std::size_t>(count)));
+    return true;
+  }
+
+  void sort(Frame frame, std::vector<Frame>& for_owner) {
+    if (const std::size_t expected = frame.descriptors.size(); expected != 0) {
+      if (batches_.empty()) fail(Status::remote_error, "a peer sent a frame without its descriptors");
+      frame.descriptors = std::move(batches_.front());
+      batches_.erase(batches_.begin());
+      frame.descriptors.resize(expected);  // those that this process had no room for are empty
+    }
+    if (frame.kind == Kind::ping) {
+      send({.kind = Kind::pong});
+    } else if (frame.kind != Kind::pong) {
+      for_owner.push_back(std::move(frame));
+    }
+  }
+
+  // All links tick on multiples of their period, so that the thread wakes once for all of them.
+  void schedule_tick() {
+    heartbeat_.start(tick_ - Clock::now().time_since_epoch() % tick_, [this] { on_tick(); });
+  }
+
+  void on_tick() {
+    if (++quiet_ticks_ >= kTicksBeforePing + kTicksPerTimeout) {
+      send({.kind = Kind::expelled});
+      return deliver({}, LinkEnd::silent);
+    }
+    schedule_tick();
+    if (quiet_ticks_ == kTicksBeforePing) send({.kind = Kind::ping});
+  }
+
+  Socket socket_;
+  Watch watch_;
+  FrameParser parser_;
+  std::vector<std::vector<Descriptor>> batches_;  // received ahead of the ends of their frames
+  std::deque<Output> output_;
+  bool is_full_ = false;
+  Duration tick_;
+  int quiet_ticks_ = 0;
+  Timer heartbeat_;
+  Timer later_;
+};
+
+}  // namespace
+
+std::unique_ptr<Link> make_socket_link(Loop& loop, Socket socket, Duration peer_timeout) {
+  return std::make_unique<SocketLink>(loop, std::move(socket), peer_timeout);
+}
+
+}  // namespace tutti::bootstrap

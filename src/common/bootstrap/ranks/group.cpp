@@ -1,0 +1,241 @@
+#include "bootstrap/ranks/group.hpp"
+
+#include <algorithm>
+
+#include "base/log.hpp"
+
+namespace tutti::bootstrap {
+namespace {
+
+using namespace std::chrono_literals;
+
+// How long a departure is held back for messages that may be on their way, at either end.
+constexpr Duration kTimeForLastMessages = 500ms;
+// Ranks tend to leave together, and it is a waste to befriend one that is about to.
+constexpr Duration kTimeForOthersToLeave = 50ms;
+
+Departure read_departure(Reader& reader) {
+  return static_cast<Departure>(reader.get_index(static_cast<int>(Departure::silent) + 1));
+}
+
+Tray check_tray(std::uint8_t topic) {
+  if (topic > kGatherTray) fail(Status::remote_error, "a peer sent a message with topic {}", topic);
+  return topic;
+}
+
+}  // namespace
+
+Frame leave_frame(std::uint64_t key, Departure how) {
+  return {.kind = Kind::leave, .key = key, .bytes = Writer().put(static_cast<std::int32_t>(how)).take()};
+}
+
+Group::Group(Node& node, std::uint64_t key, std::vector<int> node_ranks, std::shared_ptr<Mailbox> mailbox)
+    : node_(node),
+      key_(key),
+      roster_(std::move(node_ranks), node.self().rank),
+      mailbox_(std::move(mailbox)),
+      is_reported_(static_cast<std::size_t>(roster_.size())),
+      meeting_(node.gate().loop()),
+      reporting_(node.gate().loop()),
+      leaving_(node.gate().loop()) {
+  meet_neighbours();
+}
+
+void Group::post(int peer, Frame frame) {
+  if (!roster_.is_present(peer)) return;
+  const bool wants_receipt = frame.wants_receipt;
+  frame.key = key_;
+  node_.send(roster_.to_node(peer), std::move(frame));
+  if (!wants_receipt) return;
+  ++unconfirmed_[peer];
+  mailbox_->set_settled(false);
+}
+
+std::vector<int> Group::audience() const {
+  std::vector<int> peers;
+  for (const int node_rank : node_.peers()) {
+    if (const std::optional<int> peer = roster_.from_node(node_rank)) peers.push_back(*peer);
+  }
+  return peers;
+}
+
+void Group::send(int peer, Tray tray, Message message) {
+  if (peer == roster_.rank()) return mailbox_->put(tray, peer, std::move(message));
+  post(peer, {.kind = Kind::message,
+              .topic = tray,
+              .wants_receipt = true,
+              .bytes = std::move(message.bytes),
+              .descriptors = std::move(message.descriptors)});
+}
+
+void Group::flood(Tray tray, ByteView bytes) {
+  if (meeting_.is_running()) meet_neighbours();
+  floods_.mark_seen(roster_.rank(), own_floods_);
+  spread(roster_.rank(), {tray, Writer().put(roster_.rank()).put(own_floods_++).put_raw(bytes).take()});
+}
+
+void Group::spread(int from, Flood flood) {
+  const bool is_own = from == roster_.rank();
+  for (const int peer : audience()) {
+    if (peer == from) continue;
+    post(peer, {.kind = Kind::flood, .topic = flood.topic, .wants_receipt = is_own, .bytes = flood.bytes});
+  }
+  floods_.remember(std::move(flood));
+}
+
+void Group::on_frame(int node_rank, Frame frame) {
+  const std::optional<int> peer = roster_.from_node(node_rank);
+  if (!peer) fail(Status::remote_error, "a peer wrote to a mesh that it is no member of");
+  if (frame.kind == Kind::receipt) {
+    on_receipt(*peer);
+  } else if (frame.kind == Kind::leave) {
+    Reader reader(frame.bytes);
+    hear(*peer, *peer, read_departure(reader), true);
+  } else if (phase_ == Phase::gone) {
+    post(*peer, leave_frame(key_, own_departure_));
+  } else if (frame.kind == Kind::message || frame.kind == Kind::stream) {
+    const Tray tray = frame.kind == Kind::stream ? kStreamTray : check_tray(frame.topic);
+    mailbox_->put(tray, *peer, {std::move(frame.bytes), std::move(frame.descriptors)});
+  } else if (!is_reported_[static_cast<std::size_t>(*peer)]) {
+    on_news(*peer, frame);
+  }
+}
+
+void Group::on_news(int peer, const Frame& frame) {
+  Reader reader(frame.bytes);
+  if (frame.kind == Kind::departures) {
+    while (!reader.rest().empty()) {
+      const int rank = reader.get_index(roster_.size());
+      hear(peer, rank, read_departure(reader), false);
+    }
+    return;
+  }
+  const Tray tray = check_tray(frame.topic);
+  const int origin = reader.get_index(roster_.size());
+  if (!floods_.mark_seen(origin, reader.get<std::uint64_t>())) return;
+  spread(peer, {tray, frame.bytes});
+  mailbox_->put(tray, origin, {.bytes = {reader.rest().begin(), reader.rest().end()}});
+}
+
+void Group::on_link_lost(int node_rank, Departure how) {
+  if (const std::optional<int> rank = roster_.from_node(node_rank)) hear(*rank, *rank, how, true);
+}
+
+void Group::hear(int from, int rank, Departure how, bool is_first_hand) {
+  if (rank == roster_.rank()) return;
+  if (roster_.is_present(rank)) {
+    roster_.mark_departed(rank);
+    unreported_.push_back({rank, how, is_first_hand, Clock::now() + kTimeForLastMessages});
+    const Bytes news = Writer().put(rank).put(static_cast<std::int32_t>(how)).take();
+    append(departures_, news);
+    const bool is_routine = how == Departure::left;
+    for (const int peer : phase_ == Phase::gone ? std::vector<int>() : audience()) {
+      if (peer != from) post(peer, {.kind = Kind::departures, .can_wait = is_routine, .bytes = news});
+    }
+    if (std::ranges::count(neighbours_, rank) != 0 && !(is_routine && meeting_.is_running())) {
+      meeting_.start(is_routine ? kTimeForOthersToLeave : Duration(), [this] { meet_neighbours(); });
+    }
+  } else if (const auto notice = std::ranges::find(unreported_, rank, &Notice::rank);
+             is_first_hand && notice != unreported_.end()) {
+    notice->is_first_hand = true;
+  }
+  report_due();
+}
+
+// News of a departure can overtake the rank's last messages, which come by our own link to it. Reports keep
+// the order of the news, so that a rank's death comes before the aborts that it causes.
+void Group::report_due() {
+  for (; !unreported_.empty(); unreported_.pop_front()) {
+    const Notice& notice = unreported_.front();
+    const Duration left = notice.due - Clock::now();
+    if (!notice.is_first_hand && notice.how != Departure::silent && left > Duration() &&
+        node_.is_linked(roster_.to_node(notice.rank))) {
+      return reporting_.start(left, [this] { report_due(); });
+    }
+    report(notice.rank, notice.how);
+  }
+}
+
+void Group::report(int rank, Departure how) {
+  is_reported_[static_cast<std::size_t>(rank)] = true;
+  mailbox_->put_departure(rank, how);
+  for (auto next = streams_.begin(); next != streams_.end();) {
+    if (const auto stream = next++; stream->peer == rank) finish(stream, {});
+  }
+  if (unconfirmed_.erase(rank) != 0) settle();
+}
+
+// Even with nothing to tell, the frame makes the link that watches the neighbour.
+void Group::meet_neighbours() {
+  meeting_.stop();
+  if (phase_ == Phase::gone) return;
+  const std::vector<int> known = std::exchange(neighbours_, roster_.neighbours());
+  for (const int peer : neighbours_) {
+    if (std::ranges::count(known, peer) != 0) continue;
+    for (const Flood& flood : floods_.recent()) {
+      const bool is_own = Reader(flood.bytes).get<int>() == roster_.rank();
+      post(peer, {.kind = Kind::flood, .topic = flood.topic, .wants_receipt = is_own, .bytes = flood.bytes});
+    }
+    post(peer, {.kind = Kind::departures, .bytes = departures_});
+  }
+}
+
+void Group::on_cut_off(const Error& why) {
+  mailbox_->set_failure(why);
+  for (int rank = 0; rank < roster_.size(); ++rank) hear(rank, rank, Departure::left, true);
+}
+
+void Group::on_receipt(int peer) {
+  const auto entry = unconfirmed_.find(peer);
+  if (entry == unconfirmed_.end() || --entry->second != 0) return;
+  unconfirmed_.erase(entry);
+  settle();
+}
+
+void Group::leave() {
+  phase_ = Phase::leaving;
+  streams_.clear();
+  leaving_.start(kTimeForLastMessages, [this] { announce(); });
+  settle();
+}
+
+void Group::settle() {
+  if (!unconfirmed_.empty()) return;
+  if (phase_ == Phase::leaving) announce();
+  if (phase_ == Phase::gone) leaving_.start({}, [this] { node_.close(key_); });
+  mailbox_->set_settled(true);
+}
+
+void Group::announce() {
+  phase_ = Phase::gone;
+  for (const int peer : audience()) post(peer, leave_frame(key_, own_departure_));
+}
+
+void Group::open_stream(int peer, Bytes greeting) {
+  const Contact& contact = node_.contact(roster_.to_node(peer));
+  Dial::Plan plan = node_.self().plan_tcp(contact, contact.door);
+  plan.request.key = key_;
+  plan.request.is_stream = 1;
+  plan.request.set_greeting(greeting);
+  const auto stream = streams_.emplace(streams_.end());
+  stream->peer = peer;
+  stream->greeting = std::move(greeting);
+  if (!roster_.is_present(peer)) return finish(stream, {});
+  const auto on_success = [this, stream](Connection connection) {
+    finish(stream, connection.socket.release());
+  };
+  const auto on_failure = [this, stream, &contact](const DialFailure& failure) {
+    log::warn("cannot open a stream to {}: {}", name_rank(stream->peer, contact.member), failure.detail);
+    finish(stream, {});
+  };
+  stream->dial.emplace(node_.gate(), std::move(plan), Dial::Handlers{on_success, on_failure});
+}
+
+void Group::finish(std::list<Stream>::iterator stream, Descriptor socket) {
+  Message message{.bytes = std::move(stream->greeting)};
+  message.descriptors.push_back(std::move(socket));
+  mailbox_->put(kStreamTray, stream->peer, std::move(message));
+  streams_.erase(stream);
+}
+
+}  // namespace tutti::bootstrap

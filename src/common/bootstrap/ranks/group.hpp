@@ -1,0 +1,86 @@
+// One rank's part in one mesh, as the service sees it: messages, floods, streams and departures.
+//
+// Floods and departures are news. A rank passes news on, when it first hears it, over every link that it has
+// within the mesh, so news of a cause is never overtaken by news of its effect. A rank that gains a neighbour
+// tells it what it may have missed.
+#pragma once
+
+#include <list>
+
+#include "bootstrap/ranks/floods.hpp"
+#include "bootstrap/ranks/mailbox.hpp"
+#include "bootstrap/ranks/node.hpp"
+#include "bootstrap/ranks/roster.hpp"
+
+namespace tutti::bootstrap {
+
+Frame leave_frame(std::uint64_t key, Departure how);
+
+class Group : Immovable {
+ public:
+  Group(Node& node, std::uint64_t key, std::vector<int> node_ranks, std::shared_ptr<Mailbox> mailbox);
+
+  [[nodiscard]] const Roster& roster() const { return roster_; }
+  [[nodiscard]] Departure own_departure() const { return own_departure_; }
+
+  // For the mesh's user, in the mesh's ranks.
+  void send(int peer, Tray tray, Message message);
+  void flood(Tray tray, ByteView bytes);
+  void open_stream(int peer, Bytes greeting);
+  void mark_aborted() { own_departure_ = Departure::aborted; }
+  // Announces the departure once the messages have arrived, or soon in any case, and then closes the group.
+  void leave();
+
+  // For the node, in its ranks.
+  void on_frame(int node_rank, Frame frame);
+  void on_link_lost(int node_rank, Departure how);
+  void on_cut_off(const Error& why);
+
+ private:
+  enum class Phase { present, leaving, gone };
+
+  struct Notice {
+    int rank = 0;
+    Departure how = Departure::left;
+    bool is_first_hand = false;  // so no message of the rank can still be on its way
+    Clock::time_point due;
+  };
+  struct Stream {
+    int peer = 0;
+    Bytes greeting;
+    std::optional<Dial> dial;
+  };
+
+  void post(int peer, Frame frame);
+  [[nodiscard]] std::vector<int> audience() const;
+  void on_news(int peer, const Frame& frame);
+  void spread(int from, Flood flood);
+  void hear(int from, int rank, Departure how, bool is_first_hand);
+  void report_due();
+  void report(int rank, Departure how);
+  void meet_neighbours();
+  void on_receipt(int peer);
+  void settle();
+  void announce();
+  void finish(std::list<Stream>::iterator stream, Descriptor socket);
+
+  Node& node_;
+  std::uint64_t key_;
+  Roster roster_;
+  std::shared_ptr<Mailbox> mailbox_;
+  Phase phase_ = Phase::present;
+  Departure own_departure_ = Departure::left;
+  std::vector<int> neighbours_;
+  Floods floods_;
+  std::uint64_t own_floods_ = 0;
+  Bytes departures_;  // all that were heard of, as on the wire
+  std::deque<Notice> unreported_;
+  std::vector<bool> is_reported_;
+  std::map<int, std::size_t> unconfirmed_;  // frames, by peer
+  std::list<Stream> streams_;
+  Timer meeting_;
+  Timer reporting_;
+  Timer leaving_;
+};
+
+}  // namespace tutti::bootstrap

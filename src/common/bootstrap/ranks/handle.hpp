@@ -1,0 +1,12 @@
+// The Mesh that users hold: it checks their arguments and crosses over to the service.
+#pragma once
+
+#include "bootstrap/ranks/node.hpp"
+
+namespace tutti::bootstrap {
+
+// `node_ranks` gives each rank of the mesh its rank in the rendezvous. Takes the service mutex.
+std::unique_ptr<Mesh> open_mesh(Node& node, std::uint64_t key, std::vector<int> node_ranks,
+                                std::stop_token stop);
+
+}  // namespace tutti::bootstrap

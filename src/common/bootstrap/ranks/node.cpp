@@ -1,0 +1,162 @@
+#include "bootstrap/ranks/node.hpp"
+
+#include "base/log.hpp"
+#include "bootstrap/ranks/group.hpp"
+
+namespace tutti::bootstrap {
+namespace {
+
+constexpr std::size_t kMaxEarlyFrames = std::size_t{1} << 20;
+
+}  // namespace
+
+Node::Node(Gate& gate, Self self) : Door(gate, self.contact.door), gate_(gate), self_(std::move(self)) {}
+
+Node::~Node() = default;
+
+Group& Node::open(std::uint64_t key, std::vector<int> ranks, std::shared_ptr<Mailbox> mailbox) {
+  if (failure_) throw Error(*failure_);
+  if (groups_.contains(key) || closed_.contains(key)) {
+    fail(Status::internal_error, "two meshes were derived with the same label and ranks");
+  }
+  Group& group =
+      *groups_.emplace(key, std::make_unique<Group>(*this, key, std::move(ranks), std::move(mailbox)))
+           .first->second;
+  keep_alive_ = shared_from_this();
+  if (auto early = early_.extract(key)) {
+    early_frames_ -= early.mapped().size();
+    for (auto& [rank, frame] : early.mapped()) {
+      try {
+        group.on_frame(rank, std::move(frame));
+      } catch (const Error& error) {
+        log::alert("dropped a control connection: {}", error.what());
+        lose(rank, Departure::died);
+      }
+    }
+  }
+  for (const auto& [rank, how] : lost_) group.on_link_lost(rank, how);
+  return group;
+}
+
+void Node::close(std::uint64_t key) {
+  const auto closing = groups_.extract(key);
+  const std::shared_ptr<Node> self = groups_.empty() ? std::move(keep_alive_) : nullptr;
+  closed_.emplace(key, closing.mapped()->own_departure());
+  if (!self) return;
+  for (const auto& [rank, peer] : peers_) {
+    if (peer.link) peer.link->send({.kind = Kind::goodbye});
+  }
+}
+
+void Node::send(int rank, Frame frame) {
+  if (failure_ || lost_ranks_.contains(rank)) return;
+  Peer& peer = peers_[rank];
+  if (peer.link) return peer.link->send(std::move(frame));
+  if (!peer.dial) dial(rank, peer);
+  peer.waiting.push_back(std::move(frame));
+}
+
+bool Node::is_linked(int rank) const {
+  const auto found = peers_.find(rank);
+  return found != peers_.end() && found->second.link;
+}
+
+std::vector<int> Node::peers() const {
+  std::vector<int> ranks;
+  ranks.reserve(peers_.size());
+  for (const auto& [rank, peer] : peers_) ranks.push_back(rank);
+  return ranks;
+}
+
+void Node::dial(int rank, Peer& peer) {
+  peer.dial.emplace(
+      gate_, self_.plan_link(contact(rank), contact(rank).door),
+      Dial::Handlers{[this, rank](Connection connection) { attach(rank, std::move(connection)); },
+                     [this, rank](const DialFailure& failure) { on_dial_failure(rank, failure); }});
+}
+
+void Node::on_dial_failure(int rank, const DialFailure& failure) {
+  const std::string text =
+      fmt::format("cannot connect to {}: {}", name_rank(rank, contact(rank).member), failure.detail);
+  if (failure.cause == DialFailure::Cause::exhausted) return cut_off({Status::system_error, text});
+  log::info(log::Subsystem::bootstrap, "{}", text);
+  lose(rank, failure.cause == DialFailure::Cause::unreachable ? Departure::silent : Departure::died);
+}
+
+// When two ranks call each other at once, the lower one's call becomes their link.
+Verdict Node::consider(const Request& request) {
+  const int rank = request.rank;
+  if (failure_ || rank < 0 || rank >= self_.size || lost_ranks_.contains(rank)) return Verdict::no_such_door;
+  if (request.is_stream != 0) return Verdict::welcome;
+  if (rank == self_.rank) return Verdict::no_such_door;
+  return is_linked(rank) || (peers_.contains(rank) && self_.rank < rank) ? Verdict::crossed
+                                                                         : Verdict::welcome;
+}
+
+void Node::admit(const Request& request, Connection connection) {
+  if (request.is_stream == 0) return attach(request.rank, std::move(connection));
+  Frame frame{.kind = Kind::stream, .key = request.key};
+  append(frame.bytes, request.greeting());
+  frame.descriptors.push_back(connection.socket.release());
+  route(request.rank, std::move(frame));
+}
+
+void Node::attach(int rank, Connection connection) {
+  auto link = connection.to_link(gate_.loop(), self_.peer_timeout);
+  link->start({[this, rank](Frame frame) { on_frame(rank, std::move(frame)); },
+               [this, rank](LinkEnd how) {
+                 lose(rank, how == LinkEnd::silent ? Departure::silent : Departure::died);
+               }});
+  Peer& peer = peers_[rank];
+  peer.link = std::move(link);
+  peer.dial.reset();
+  for (Frame& frame : std::exchange(peer.waiting, {})) peer.link->send(std::move(frame));
+}
+
+void Node::on_frame(int rank, Frame frame) {
+  if (frame.kind == Kind::goodbye) return lose(rank, Departure::left);
+  if (frame.kind == Kind::expelled) {
+    return cut_off(
+        {Status::remote_error, describe_departure(self_.rank, self_.contact.member, Departure::silent) +
+                                   ", so the other ranks have given up on it"});
+  }
+  if (frame.kind < Kind::receipt || frame.kind == Kind::stream) {
+    fail(Status::remote_error, "rank {} sent a frame of kind {} out of place", rank,
+         static_cast<int>(frame.kind));
+  }
+  if (frame.wants_receipt) send(rank, {.kind = Kind::receipt, .key = frame.key});
+  route(rank, std::move(frame));
+}
+
+void Node::route(int rank, Frame frame) {
+  const std::uint64_t key = frame.key;
+  if (const auto group = groups_.find(key); group != groups_.end()) {
+    group->second->on_frame(rank, std::move(frame));
+  } else if (const auto closed = closed_.find(key); closed != closed_.end()) {
+    // The sender has not heard yet, or it would not write.
+    const bool is_waiting = frame.kind == Kind::message || frame.kind == Kind::departures;
+    if (is_waiting) send(rank, leave_frame(key, closed->second));
+  } else {
+    if (early_frames_ == kMaxEarlyFrames)
+      fail(Status::remote_error, "rank {} writes to unknown meshes", rank);
+    early_[key].emplace_back(rank, std::move(frame));
+    ++early_frames_;
+  }
+}
+
+void Node::lose(int rank, Departure how) {
+  peers_.erase(rank);
+  if (!lost_ranks_.insert(rank).second) return;
+  lost_.emplace_back(rank, how);
+  for (const auto& [key, group] : groups_) group->on_link_lost(rank, how);
+}
+
+// The fault is this rank's, so it withdraws and blames no peer.
+void Node::cut_off(const Error& why) {
+  failure_ = why;
+  peers_.clear();
+  for (const auto& [key, group] : groups_) group->on_cut_off(why);
+  log::alert("{}", why.what());
+}
+
+}  // namespace tutti::bootstrap

@@ -1,0 +1,69 @@
+// One rank's links to the other ranks of a rendezvous. The mesh that the rendezvous made and all that derive
+// from it share them: there is at most one link per peer, made on first use, and a frame's key names its
+// mesh. Ranks here are those of the rendezvous.
+#pragma once
+
+#include <map>
+#include <unordered_set>
+
+#include "bootstrap/contact.hpp"
+
+namespace tutti::bootstrap {
+
+class Group;
+class Mailbox;
+
+class Node final : public Door, public std::enable_shared_from_this<Node> {
+ public:
+  // It accepts links at once, since a faster peer may have the directory first.
+  Node(Gate& gate, Self self);
+  ~Node() override;
+
+  void set_directory(Directory directory) { directory_ = std::move(directory); }
+  [[nodiscard]] const Self& self() const { return self_; }
+  [[nodiscard]] const Contact& contact(int rank) const { return directory_[static_cast<std::size_t>(rank)]; }
+  [[nodiscard]] Gate& gate() const { return gate_; }
+
+  // The node keeps itself alive from the first open until the last close.
+  Group& open(std::uint64_t key, std::vector<int> ranks, std::shared_ptr<Mailbox> mailbox);
+  void close(std::uint64_t key);
+
+  void send(int rank, Frame frame);
+  [[nodiscard]] bool is_linked(int rank) const;
+  // Those that are linked, or about to be.
+  [[nodiscard]] std::vector<int> peers() const;
+
+  [[nodiscard]] Secret secret_for(std::uint64_t /*key*/) const override { return self_.secret; }
+  Verdict consider(const Request& request) override;
+  void admit(const Request& request, Connection connection) override;
+
+ private:
+  struct Peer {
+    std::unique_ptr<Link> link;
+    std::optional<Dial> dial;
+    std::vector<Frame> waiting;
+  };
+
+  void dial(int rank, Peer& peer);
+  void attach(int rank, Connection connection);
+  void on_dial_failure(int rank, const DialFailure& failure);
+  void on_frame(int rank, Frame frame);
+  void route(int rank, Frame frame);
+  void lose(int rank, Departure how);
+  void cut_off(const Error& why);
+
+  Gate& gate_;
+  Self self_;
+  Directory directory_;
+  std::map<int, Peer> peers_;
+  std::vector<std::pair<int, Departure>> lost_;  // in order
+  std::unordered_set<int> lost_ranks_;
+  std::map<std::uint64_t, std::unique_ptr<Group>> groups_;
+  std::map<std::uint64_t, std::vector<std::pair<int, Frame>>> early_;  // for meshes not yet derived here
+  std::size_t early_frames_ = 0;
+  std::unordered_map<std::uint64_t, Departure> closed_;
+  std::optional<Error> failure_;
+  std::shared_ptr<Node> keep_alive_;
+};
+
+}  // namespace tutti::bootstrap

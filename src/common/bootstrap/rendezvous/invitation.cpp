@@ -1,0 +1,70 @@
+#include "bootstrap/rendezvous/invitation.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/log.hpp"
+
+namespace tutti::bootstrap {
+namespace {
+
+using Checksum = std::uint32_t;
+constexpr std::size_t kBodyBytes = sizeof(UniqueId) - sizeof(Checksum);
+
+Checksum checksum(ByteView body) {
+  return static_cast<Checksum>(fingerprint({bytes_of_text("Tutti id"), body}));
+}
+
+Bytes write_body(const Invitation& invitation, std::size_t addresses) {
+  Writer writer;
+  writer.put(static_cast<std::uint8_t>(invitation.is_by_address));
+  writer.put(invitation.door).put(invitation.network).put(invitation.ticket).put(invitation.secret);
+  write_addresses(writer, std::span(invitation.addresses).first(addresses));
+  return writer.take();
+}
+
+}  // namespace
+
+UniqueId to_unique_id(const Invitation& invitation) {
+  std::size_t addresses = invitation.addresses.size();
+  Bytes bytes = write_body(invitation, addresses);
+  while (bytes.size() > kBodyBytes) bytes = write_body(invitation, --addresses);
+  bytes.resize(kBodyBytes);
+  append(bytes, bytes_of(checksum(bytes)));
+  return Reader(bytes).get<UniqueId>();
+}
+
+Invitation read_invitation(const UniqueId& id) {
+  Reader whole(id);
+  Reader body(whole.get_raw(kBodyBytes));
+  try {
+    if (whole.get<Checksum>() == checksum(body.rest())) {
+      return {.is_by_address = body.get<std::uint8_t>() != 0,
+              .door = body.get<std::uint64_t>(),
+              .network = body.get<std::uint64_t>(),
+              .ticket = body.get<std::uint64_t>(),
+              .secret = body.get<Secret>(),
+              .addresses = read_addresses(body)};
+    }
+  } catch (const Error&) {
+    fail(Status::invalid_argument, "commId has a malformed list of addresses");
+  }
+  fail(Status::invalid_argument, "commId {}: pass every rank all 128 bytes from Tutti's ncclGetUniqueId",
+       id == UniqueId{} ? "was never filled in" : "is not a unique id");
+}
+
+Invitation invitation_by_address(const Settings& settings) {
+  const std::vector<Address> addresses = resolve(settings.comm_id, native_family(settings.socket_family));
+  static std::atomic_flag has_warned;
+  if (settings.secret.empty() && !has_warned.test_and_set()) {
+    log::alert("NCCL_COMM_ID is set without TUTTI_SECRET, so anyone who can reach {} can join this job",
+               settings.comm_id);
+  }
+  // Ranks may spell the root's host differently, so only the port names the door.
+  return {.is_by_address = true,
+          .door = fingerprint({bytes_of_text("root"), bytes_of(addresses.at(0).port)}),
+          .secret = keyed_hash(Secret{}, {bytes_of_text("phrase"), bytes_of_text(settings.secret)}),
+          .addresses = addresses};
+}
+
+}  // namespace tutti::bootstrap

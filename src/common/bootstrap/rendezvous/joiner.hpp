@@ -1,0 +1,54 @@
+// A rank's side of the rendezvous (see protocol.hpp).
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <stop_token>
+
+#include "bootstrap/contact.hpp"
+#include "bootstrap/rendezvous/invitation.hpp"
+
+namespace tutti::bootstrap {
+
+// It must outlive `wait` until every rank has the directory, since it may still be passing it on.
+class Joiner final : public Door {
+ public:
+  struct Outcome {
+    std::uint64_t key = 0;
+    Directory directory;
+  };
+
+  Joiner(Gate& gate, Self self, const Invitation& invitation);
+
+  // Releases the service mutex meanwhile.
+  Outcome wait(std::unique_lock<std::mutex>& lock, const std::stop_token& stop);
+
+  [[nodiscard]] Secret secret_for(std::uint64_t /*key*/) const override { return self_.secret; }
+  Verdict consider(const Request& request) override;
+  void admit(const Request& request, Connection connection) override;
+
+ private:
+  [[nodiscard]] Dial::Plan plan_call_to_root(const Invitation& invitation) const;
+  [[nodiscard]] Error explain(const DialFailure& failure) const;
+  [[nodiscard]] bool is_over() const { return outcome_ || error_; }
+  void attach(Connection connection, const std::string& name);
+  void on_parent_frame(const Frame& frame);
+  void follow_redirect(Reader reader);
+  void take_directory(const Bytes& bytes);
+  void on_timeout();
+  void send_up(Frame frame);
+  void give_up(const Error& error);
+
+  Gate& gate_;
+  Self self_;
+  std::string root_name_;
+  std::optional<Dial> dial_;
+  std::unique_ptr<Link> parent_;  // at first the root
+  std::map<int, std::unique_ptr<Link>> children_;
+  Timer deadline_;
+  std::optional<Outcome> outcome_;
+  std::optional<Error> error_;
+  std::condition_variable_any over_;
+};
+
+}  // namespace tutti::bootstrap

@@ -1,0 +1,74 @@
+// The root's side of the rendezvous (see protocol.hpp).
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "bootstrap/contact.hpp"
+#include "bootstrap/rendezvous/invitation.hpp"
+
+namespace tutti::bootstrap {
+
+// The rendezvous of one id.
+class Root : Immovable {
+ public:
+  explicit Root(Loop& loop) : loop_(loop) {}
+
+  Verdict consider(const Request& request);
+  void admit(const Request& request, Connection connection);
+  [[nodiscard]] bool is_over() const { return for_latecomers_.has_value(); }
+
+ private:
+  void check(int rank, int size, const Contact& contact) const;
+  void place(int rank);
+  void on_frame(int rank, const Frame& frame);
+  void on_end(int rank, LinkEnd how);
+  void count_attached();
+  [[nodiscard]] Error who_is_missing() const;
+  void refuse_all(const Error& error);
+  void conclude(const Error& for_latecomers);
+
+  Loop& loop_;
+  int size_ = 0;
+  int attached_ = 0;
+  std::map<int, Contact> contacts_;
+  std::vector<int> arrivals_;
+  std::map<int, std::unique_ptr<Link>> links_;
+  std::optional<Error> for_latecomers_;
+};
+
+// Serves all the ids that a process makes. An id's secret follows from its ticket, so it costs nothing until
+// its first rank arrives.
+class IdDoor final : public Door {
+ public:
+  IdDoor(Gate& gate, std::uint64_t process) : Door(gate, process), loop_(gate.loop()) {}
+
+  [[nodiscard]] Secret secret_for(std::uint64_t key) const override;
+  Verdict consider(const Request& request) override;
+  void admit(const Request& request, Connection connection) override;
+
+ private:
+  void forget_old_roots();
+
+  Loop& loop_;
+  Secret master_ = random_digest();
+  std::map<std::uint64_t, Root> roots_;
+  std::deque<std::uint64_t> tickets_;  // the oldest first
+};
+
+// Serves one rendezvous at NCCL_COMM_ID, while rank 0 joins.
+class AddressDoor final : public Door {
+ public:
+  AddressDoor(Gate& gate, const Invitation& invitation, std::span<const Interface> interfaces);
+
+  [[nodiscard]] Secret secret_for(std::uint64_t /*key*/) const override { return secret_; }
+  Verdict consider(const Request& request) override;
+  void admit(const Request& request, Connection connection) override;
+
+ private:
+  Secret secret_;
+  Root root_;
+  std::optional<Listener> listener_;
+};
+
+}  // namespace tutti::bootstrap

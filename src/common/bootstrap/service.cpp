@@ -1,0 +1,61 @@
+#include "bootstrap/service.hpp"
+
+#include <pthread.h>
+
+namespace tutti::bootstrap {
+namespace {
+
+Service* latest = nullptr;  // guarded by the service mutex
+
+}  // namespace
+
+Service& Service::get() {
+  static const int fork_error =
+      pthread_atfork([] { service_mutex().lock(); }, [] { service_mutex().unlock(); }, abandon_in_child);
+  if (fork_error != 0) fail(Status::system_error, "no memory to register the fork handlers");
+  const std::lock_guard lock(service_mutex());
+  if (latest == nullptr || latest->loop_.is_inherited()) {
+    std::unique_ptr<Service> service(new Service);
+    service->ancestor_ = latest;
+    service->loop_.start();
+    latest = service.release();
+  }
+  return *latest;
+}
+
+void Service::abandon_in_child() {
+  Socket::close_inherited();
+  if (latest != nullptr) latest->loop_.mark_inherited();
+  service_mutex().unlock();
+}
+
+std::vector<Address> Service::listen(const Settings& settings, std::span<const Interface> interfaces) {
+  const std::vector<Interface> chosen = choose_interfaces(interfaces, settings);
+  gate_.listen(Address::of_process(process_));
+  const bool is_named = !settings.socket_ifname.empty();
+  const std::uint16_t shared_port = is_named ? 0 : listen_everywhere(native_family(settings.socket_family));
+  std::vector<Address> addresses;
+  for (const Interface& interface : chosen) {
+    try {
+      Address address = interface.address;
+      address.port = is_named ? gate_.listen(address) : shared_port;
+      addresses.push_back(address);
+    } catch (const Error&) {
+      // An IPv6 address cannot be bound while the kernel still checks that it is unique.
+      if (addresses.empty() && &interface == &chosen.back()) throw;
+    }
+  }
+  return addresses;
+}
+
+// An IPv6 listener takes IPv4 too, but a kernel may lack IPv6.
+std::uint16_t Service::listen_everywhere(int family) {
+  try {
+    if (family != AF_INET) return gate_.listen({.family = Family::ipv6});
+  } catch (const Error&) {
+    if (family == AF_INET6) throw;
+  }
+  return gate_.listen({.family = Family::ipv4});
+}
+
+}  // namespace tutti::bootstrap

@@ -1,0 +1,37 @@
+// What all ids and meshes of a process share. It is never destroyed, so that a process may exit at any
+// moment. A forked child closes the descriptors of its parent's service, leaves the rest alone, and starts
+// its own.
+#pragma once
+
+#include "bootstrap/net/interfaces.hpp"
+#include "bootstrap/rendezvous/root.hpp"
+
+namespace tutti::bootstrap {
+
+class Service : Immovable {
+ public:
+  // Takes the service mutex, which the other methods need.
+  static Service& get();
+
+  // Random, so that it differs across forks and pid namespaces.
+  [[nodiscard]] std::uint64_t process() const { return process_; }
+  [[nodiscard]] Gate& gate() { return gate_; }
+  [[nodiscard]] Secret secret_of(std::uint64_t ticket) const { return ids_.secret_for(ticket); }
+
+  // Starts the listeners that the settings call for, unless they run, and gives the addresses to advertise.
+  std::vector<Address> listen(const Settings& settings, std::span<const Interface> interfaces);
+
+ private:
+  Service() = default;
+
+  static void abandon_in_child();
+  std::uint16_t listen_everywhere(int family);
+
+  std::uint64_t process_ = random_number();
+  Loop loop_;
+  Gate gate_{loop_};
+  IdDoor ids_{gate_, process_};
+  Service* ancestor_ = nullptr;  // keeps what a fork abandoned reachable, for leak checkers
+};
+
+}  // namespace tutti::bootstrap

@@ -1,0 +1,64 @@
+// How a connection starts. The listener sends a Challenge, the caller an Answer, and the listener a Reply.
+// Each proof is a keyed hash of both ends' nonces and the request, so it is worth nothing on any other
+// connection. These layouts hold for every wire version, so that versions can refuse each other by name.
+#pragma once
+
+#include <array>
+
+#include "bootstrap/limits.hpp"
+#include "bootstrap/wire/crypto.hpp"
+
+namespace tutti::bootstrap {
+
+inline constexpr std::uint64_t kHandshakeMagic = 0x0a0d'0069'7474'7554;  // "Tutti\0\r\n"
+
+struct Request {
+  std::uint64_t door = 0;  // whom the caller wants, among all that share the listener
+  std::uint64_t key = 0;   // the ticket of an id, or the mesh of a stream
+  std::uint64_t peer_timeout_ms = 0;
+  std::uint32_t version = kWireVersion;
+  std::int32_t rank = 0;
+  std::uint32_t is_stream = 0;
+  std::uint32_t greeting_size = 0;
+  std::array<std::byte, kMaxGreetingBytes> greeting_bytes{};
+
+  void set_greeting(ByteView greeting);
+  [[nodiscard]] ByteView greeting() const;
+};
+
+enum class Verdict : std::uint32_t {
+  // These two come without a proof.
+  no_such_door,
+  wrong_secret,
+
+  welcome,
+  other_version,
+  crossed,  // the listener is making the same link from its side
+};
+
+struct Challenge {
+  std::uint64_t magic = kHandshakeMagic;
+  Digest nonce{};
+};
+
+struct Answer {
+  std::uint64_t magic = kHandshakeMagic;
+  Digest nonce{};
+  Request request;
+  Digest proof{};
+};
+
+struct Reply {
+  Verdict verdict = Verdict::no_such_door;
+  std::uint32_t version = kWireVersion;
+  Digest proof{};
+};
+
+static_assert(sizeof(Challenge) == 24 && sizeof(Answer) == 592 && sizeof(Reply) == 24);
+
+Answer make_answer(const Secret& secret, const Challenge& challenge, const Request& request);
+Reply make_reply(const Secret& secret, const Answer& answer, Verdict verdict);
+bool proves(const Secret& secret, const Challenge& challenge, const Answer& answer);
+bool proves(const Secret& secret, const Answer& answer, const Reply& reply);
+
+}  // namespace tutti::bootstrap

@@ -1,0 +1,1 @@
+tutti_test(bootstrap tutti_bootstrap)
