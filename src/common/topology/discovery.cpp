@@ -1,0 +1,102 @@
+#include "topology/discovery.hpp"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "topology/fabric.hpp"
+#include "topology/files.hpp"
+#include "topology/hwloc_reader.hpp"
+#include "topology/sysfs.hpp"
+
+namespace tutti::topology {
+namespace {
+
+constexpr const char* kSysfs = "/sys";
+
+Machine load_host() {
+  std::optional<Machine> machine = read_this_host();
+  if (!machine) {
+    log::warn("hwloc cannot read this host, which is taken to be flat; TUTTI_TOPO_FILE can describe it");
+    return {};
+  }
+  complete_from_sysfs(*machine, kSysfs);
+  return *std::move(machine);
+}
+
+Machine load_file(const std::string& path) {
+  const std::string setting = "TUTTI_TOPO_FILE=" + text::printable(path);
+  const auto xml = read_file(path);
+  if (!xml) fail_errno("cannot read {}", setting);
+  std::optional<Machine> machine = read_xml(*xml);
+  if (!machine) {
+    const bool for_nccl = xml->find("<system") != std::string::npos;
+    fail(Status::invalid_usage, "{} is {}; `lstopo --of xml` writes such a file", setting,
+         for_nccl ? "in NCCL's format and not hwloc XML" : "not valid hwloc XML");
+  }
+  return *std::move(machine);
+}
+
+// What this process has learned. Ranks that start as threads wait for the first of them.
+class Sources {
+ public:
+  Machine machine(const std::string& file) {
+    const std::lock_guard lock(mutex_);
+    if (const auto known = machines_.find(file); known != machines_.end()) return known->second;
+    Machine machine = file.empty() ? load_host() : load_file(file);
+    if (machine.links.empty()) machine.links = nvswitch_links(machine);
+    return machines_[file] = std::move(machine);
+  }
+
+  std::vector<FabricLink> links_from_drivers(const std::vector<PciAddress>& maybe_nvidia) {
+    const std::lock_guard lock(mutex_);
+    if (!links_) links_ = kfd_links(kSysfs);
+    std::vector<PciAddress> unasked;
+    for (const PciAddress gpu : maybe_nvidia) {
+      if (maybe_nvidia.size() > 1 && asked_.insert(gpu).second) unasked.push_back(gpu);
+    }
+    if (!unasked.empty()) {
+      for (const FabricLink& link : nvml_links(unasked, "libnvidia-ml.so.1")) links_->push_back(link);
+    }
+    return *links_;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, Machine> machines_;
+  std::optional<std::vector<FabricLink>> links_;
+  std::set<PciAddress> asked_;
+};
+
+}  // namespace
+
+Machine discover(const Settings& settings, std::span<const std::string> gpus) {
+  static Sources& sources = *new Sources;  // outlives the threads that run during exit
+  Machine machine = sources.machine(settings.topo_file);
+
+  std::set<PciAddress> distinct;
+  std::vector<PciAddress> maybe_nvidia;
+  for (const std::string& id : gpus) {
+    if (id.empty()) continue;
+    const PciAddress gpu = PciAddress::parse(id);
+    if (!distinct.insert(gpu).second) continue;
+    if (machine.find(gpu) == nullptr) {
+      if (!settings.topo_file.empty()) log::warn("TUTTI_TOPO_FILE={} lacks GPU {}", settings.topo_file, id);
+      machine.devices.push_back({.address = gpu});
+    }
+    if (machine.find(gpu)->vendor != kAmdGpuVendor) maybe_nvidia.push_back(gpu);
+  }
+  if (settings.topo_file.empty() && machine.links.empty() && distinct.size() > 1) {
+    machine.links = sources.links_from_drivers(maybe_nvidia);
+  }
+  return machine;
+}
+
+}  // namespace tutti::topology

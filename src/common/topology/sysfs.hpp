@@ -1,0 +1,14 @@
+// Corrects and completes hwloc's view of this host.
+#pragma once
+
+#include <string>
+
+#include "topology/machine.hpp"
+
+namespace tutti::topology {
+
+// Gives PCI links their full speed, where hwloc has the present one, which an idle GPU lowers. Names the
+// NICs, which hwloc does only along with a slow scan of disks and address tables.
+void complete_from_sysfs(Machine& machine, const std::string& sysfs);
+
+}  // namespace tutti::topology
