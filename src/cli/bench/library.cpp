@@ -1,0 +1,128 @@
+#include "cli/bench/library.hpp"
+
+#include <dlfcn.h>
+
+#include "base/error.hpp"
+
+namespace tutti::cli {
+namespace {
+
+// Whether work that is made of sends and receives has one from `sender` to `receiver`.
+bool connects(const Cell& cell, int sender, int receiver) {
+  const bool neighbours = (sender + 1) % cell.ranks == receiver;
+  switch (cell.work) {
+    case Work::gather:
+      return receiver == cell.root;
+    case Work::scatter:
+      return sender == cell.root;
+    case Work::sendrecv:
+      return neighbours;
+    case Work::send:
+      return neighbours && sender == cell.root;
+    default:
+      return true;
+  }
+}
+
+}  // namespace
+
+Library::Library(const std::string& path) {
+  void* handle = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the text per thread
+  if (handle == nullptr) fail(Status::system_error, "cannot load {}", ::dlerror());
+#define TUTTI_FIND(name) name = reinterpret_cast<decltype(name)>(::dlsym(handle, "nccl" #name));
+  TUTTI_BENCH_FUNCTIONS(TUTTI_FIND)
+  TUTTI_BENCH_NEWER_FUNCTIONS(TUTTI_FIND)
+#undef TUTTI_FIND
+  const auto require = [&](bool found, const char* name) {
+    if (!found) fail(Status::invalid_argument, "{} lacks nccl{}, so it is not an NCCL 2 library", path, name);
+  };
+#define TUTTI_REQUIRE(name) require((name) != nullptr, #name);
+  TUTTI_BENCH_FUNCTIONS(TUTTI_REQUIRE)
+#undef TUTTI_REQUIRE
+}
+
+void Library::check(ncclResult_t result, const char* what) const {
+  if (result == ncclSuccess) return;
+  const char* detail = GetLastError != nullptr ? GetLastError(nullptr) : nullptr;
+  const bool detailed = detail != nullptr && *detail != '\0';
+  fail(Status::system_error, "{} failed: {}", what, detailed ? detail : GetErrorString(result));
+}
+
+int Library::version() const {
+  int code = 0;
+  check(GetVersion(&code), "ncclGetVersion");
+  return code;
+}
+
+ncclUniqueId Library::unique_id() const {
+  ncclUniqueId id{};
+  check(GetUniqueId(&id), "ncclGetUniqueId");
+  return id;
+}
+
+Caller::Caller(const Library& library, const ncclUniqueId& id, int rank, int ranks, gpu::StreamHandle stream)
+    : library_(library), rank_(rank), stream_(static_cast<tuttiStream_t>(stream)) {
+  library_.check(library_.CommInitRank(&comm_, ranks, id, rank), "ncclCommInitRank");
+}
+
+Caller::~Caller() { library_.CommDestroy(comm_); }
+
+void Caller::enqueue(const Cell& cell, const std::vector<Operands>& calls) const {
+  const char* name = cell.traits().name;
+  if (calls.size() > 1) library_.check(library_.GroupStart(), name);
+  for (const Operands& buffers : calls) library_.check(call(cell, buffers), name);
+  if (calls.size() > 1) library_.check(library_.GroupEnd(), name);
+}
+
+void Caller::check_health() const {
+  ncclResult_t state = ncclSuccess;
+  library_.check(library_.CommGetAsyncError(comm_, &state), "ncclCommGetAsyncError");
+  library_.check(state, "an enqueued call");
+}
+
+ncclResult_t Caller::call(const Cell& cell, Operands buffers) const {
+  const auto [input, output] = buffers;
+  const auto type = static_cast<ncclDataType_t>(cell.type);
+  const auto op = static_cast<ncclRedOp_t>(cell.op);
+  switch (cell.work) {
+    case Work::all_reduce:
+      return library_.AllReduce(input, output, cell.count, type, op, comm_, stream_);
+    case Work::all_gather:
+      return library_.AllGather(input, output, cell.count, type, comm_, stream_);
+    case Work::reduce_scatter:
+      return library_.ReduceScatter(input, output, cell.count, type, op, comm_, stream_);
+    case Work::broadcast:
+      return library_.Broadcast(input, output, cell.count, type, cell.root, comm_, stream_);
+    case Work::reduce:
+      return library_.Reduce(input, output, cell.count, type, op, cell.root, comm_, stream_);
+    case Work::gather:
+      if (library_.Gather == nullptr) break;
+      return library_.Gather(input, output, cell.count, type, cell.root, comm_, stream_);
+    case Work::scatter:
+      if (library_.Scatter == nullptr) break;
+      return library_.Scatter(input, output, cell.count, type, cell.root, comm_, stream_);
+    default:
+      break;
+  }
+  return transfer(cell, buffers);
+}
+
+ncclResult_t Caller::transfer(const Cell& cell, Operands buffers) const {
+  const auto type = static_cast<ncclDataType_t>(cell.type);
+  const std::size_t share = cell.count * size_of(cell.type);
+  library_.check(library_.GroupStart(), "ncclGroupStart");
+  for (int peer = 0; peer < cell.ranks; ++peer) {
+    if (connects(cell, rank_, peer)) {
+      const std::byte* from = buffers.input + (cell.traits().wide_input ? peer * share : 0);
+      library_.check(library_.Send(from, cell.count, type, peer, comm_, stream_), "ncclSend");
+    }
+    if (connects(cell, peer, rank_)) {
+      std::byte* to = buffers.output + (cell.traits().wide_output ? peer * share : 0);
+      library_.check(library_.Recv(to, cell.count, type, peer, comm_, stream_), "ncclRecv");
+    }
+  }
+  return library_.GroupEnd();
+}
+
+}  // namespace tutti::cli

@@ -1,0 +1,28 @@
+// How cells are measured, and what comes of it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace tutti::cli {
+
+struct Method {
+  bool eager = false;      // no graph, even on a GPU
+  std::size_t offset = 0;  // bytes from an aligned address to each buffer
+  int group = 1;           // calls in a group, each with buffers of its own
+  int iterations = 0;      // groups in a batch; 0 goes by size and speed
+  int batches = 5;
+};
+
+struct Sample {
+  double seconds = 0;
+  std::uint64_t wrong = 0;  // elements
+
+  // A team is as slow as its slowest rank, and as wrong as all together.
+  void include(const Sample& other) {
+    if (other.seconds > seconds) seconds = other.seconds;
+    wrong += other.wrong;
+  }
+};
+
+}  // namespace tutti::cli

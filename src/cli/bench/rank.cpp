@@ -1,0 +1,136 @@
+#include "cli/bench/rank.hpp"
+
+#include <algorithm>
+
+namespace tutti::cli {
+namespace {
+
+// A batch is long enough to hide its launch, and short enough to fit the driver's launch queue.
+constexpr double kBatchBytes = 512 << 20;
+constexpr double kBatchCalls = 128;
+constexpr double kBatchSeconds = 0.05;
+constexpr double kFewestIterations = 3;
+
+Cell first_call(int ranks) { return {.ranks = ranks, .count = 1}; }
+
+std::size_t largest_bytes(const Board& board) {
+  std::size_t bytes = first_call(board.ranks).bytes();
+  for (const Cell& cell : std::span(board.cells).first(board.cell_count))
+    bytes = std::max(bytes, cell.bytes());
+  return bytes;
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+}  // namespace
+
+Rank::Rank(Board& board, gpu::Device& device, int rank)
+    : board_(board),
+      device_(device),
+      rank_(rank),
+      owned_stream_(device.info().vendor == gpu::Vendor::cpu ? nullptr : device.create_stream()),
+      stream_(owned_stream_ ? owned_stream_->handle() : nullptr),
+      start_(device.create_event(true)),
+      stop_(device.create_event(true)),
+      buffers_(device, stream_, rank, board.method, largest_bytes(board)) {}
+
+double Rank::join(const Library& library) {
+  const bool launched = board_.local_rank >= 0;
+  if (!launched) {
+    team_ = std::make_unique<LocalTeam>(board_, rank_);
+    team_->barrier();
+  }
+  const auto start = std::chrono::steady_clock::now();
+  // Under a launcher NCCL_COMM_ID is set, so every rank derives the same id.
+  if (launched || rank_ == 0) board_.id = library.unique_id();
+  if (!launched) team_->barrier();
+  caller_.emplace(library, board_.id, rank_, board_.ranks, stream_);
+  if (launched) team_ = std::make_unique<LaunchedTeam>(device_, stream_, *caller_, rank_, board_.ranks);
+  team_->barrier();
+
+  const Cell cell = first_call(board_.ranks);
+  const std::uint64_t wrong = count_wrong(cell, eager(cell, 1));
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  const Sample all = team_->pool({elapsed.count(), wrong});
+  if (all.wrong != 0) fail(Status::internal_error, "the first all-reduce, of one float, gave a wrong sum");
+  return all.seconds;
+}
+
+Sample Rank::measure(const Cell& cell) {
+  // A lone call comes first: it warms up, and its predecessor leaves no right answer in the library's slots.
+  std::uint64_t wrong = count_wrong(cell, eager(cell, 1));
+
+  const int iterations = choose_iterations(cell);
+  const Launch batch = record(cell, iterations);
+  if (!uses_graphs()) time(batch, false);
+  std::vector<double> times(board_.method.batches);
+  for (double& seconds : times) seconds = time(batch, uses_graphs()) / iterations / board_.method.group;
+
+  // In place, each call of a batch would reduce the result of the one before.
+  wrong += count_wrong(cell, cell.in_place || !uses_graphs() ? record(cell, 1) : batch);
+  return team_->pool({median(std::move(times)), wrong});
+}
+
+void Rank::leave() {
+  team_->barrier();
+  graphs_.clear();
+  team_->barrier();
+}
+
+Rank::Launch Rank::eager(const Cell& cell, int iterations) const {
+  return [this, cell, iterations, calls = buffers_.operands(cell)] {
+    for (int iteration = 0; iteration < iterations; ++iteration) caller_->enqueue(cell, calls);
+  };
+}
+
+Rank::Launch Rank::record(const Cell& cell, int iterations) {
+  if (!uses_graphs()) return eager(cell, iterations);
+  team_->barrier();
+  gpu::Graph* graph = graphs_.emplace_back(device_.capture(stream_, eager(cell, iterations))).get();
+  finish();
+  return [this, graph] { graph->launch(stream_); };
+}
+
+// Every rank arrives at the same number.
+int Rank::choose_iterations(const Cell& cell) {
+  if (board_.method.iterations > 0) return board_.method.iterations;
+  const double calls = std::min(kBatchCalls, kBatchBytes / static_cast<double>(cell.bytes()));
+  // The better of two, so that one hiccup does not shorten the batches.
+  const double seconds = std::min(time(eager(cell, 1), false), time(eager(cell, 1), false));
+  const double affordable = kBatchSeconds / std::max(seconds, 1e-9);
+  return static_cast<int>(std::max(kFewestIterations, std::min(calls / board_.method.group, affordable)));
+}
+
+// Threads take turns in the driver, so their launches are tens of microseconds apart. With a lead-in the
+// timed replay is queued behind an untimed one, which has brought the ranks into step on the device.
+double Rank::time(const Launch& batch, bool lead_in) {
+  team_->barrier();
+  if (lead_in) {
+    batch();
+    team_->barrier();
+  }
+  start_->record(stream_);
+  batch();
+  stop_->record(stream_);
+  finish();
+  return team_->pool({.seconds = stop_->seconds_since(*start_)}).seconds;
+}
+
+std::uint64_t Rank::count_wrong(const Cell& cell, const Launch& launch) {
+  buffers_.prepare(cell, ++seed_);
+  team_->barrier();
+  launch();
+  finish();
+  return buffers_.count_wrong(cell, seed_);
+}
+
+void Rank::finish() {
+  device_.synchronize(stream_);
+  caller_->check_health();
+  team_->barrier();
+}
+
+}  // namespace tutti::cli

@@ -1,0 +1,91 @@
+#include "cli/bench/worker.hpp"
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <thread>
+
+#include "base/settings.hpp"
+#include "cli/bench/rank.hpp"
+#include "gpu/loader.hpp"
+
+namespace tutti::cli {
+namespace {
+
+// The choice that the library makes from the same settings.
+gpu::Backend& choose_backend() {
+  switch (Settings::read().backend) {
+    case BackendChoice::cpu:
+      return gpu::choose_backend(gpu::Vendor::cpu);
+    case BackendChoice::cuda:
+      return gpu::choose_backend(gpu::Vendor::cuda);
+    case BackendChoice::hip:
+      return gpu::choose_backend(gpu::Vendor::hip);
+    default:
+      return gpu::choose_backend(std::nullopt);
+  }
+}
+
+// Peers may be waiting for this rank on the device, so destructors would hang: the process just ends.
+[[noreturn]] void give_up(Board& board, const std::string& reason) {
+  if (board.failed.exchange(true)) {
+    // The first to fail is still writing its reason, and the bench ends every worker once it has left.
+    while (true) ::pause();
+  }
+  board.failure.assign(reason);
+  static_cast<void>(std::fflush(nullptr));
+  std::_Exit(EXIT_FAILURE);
+}
+
+void play(Board& board, const Library& library, gpu::Backend& backend, int number) {
+  const bool launched = board.local_rank >= 0;
+  const bool reports = launched || number == 0;
+  std::optional<Rank> rank;
+  try {
+    gpu::Device& device = backend.device((launched ? board.local_rank : number) % backend.device_count());
+    device.select();
+    rank.emplace(board, device, number);
+    const double start_seconds = rank->join(library);
+    if (reports) {
+      board.device.assign(device.info().name);
+      board.devices = device.info().vendor == gpu::Vendor::cpu ? 0 : backend.device_count();
+      board.graphs = rank->uses_graphs();
+      board.version = library.version();
+      board.start_seconds = start_seconds;
+      board.started = true;
+    }
+    for (std::size_t index = 0; index < board.cell_count; ++index) {
+      const Sample sample = rank->measure(board.cells.at(index));
+      if (!reports) continue;
+      board.results.at(index) = sample;
+      board.finished = index + 1;
+    }
+    rank->leave();
+  } catch (const std::exception& error) {
+    give_up(board, fmt::format("rank {}: {}", number, error.what()));
+  }
+}
+
+}  // namespace
+
+int work(const WorkerOptions& options) {
+  const SharedBoard board{Descriptor(options.board)};
+  // Libraries log to stdout, which belongs to the table.
+  ::dup2(STDERR_FILENO, STDOUT_FILENO);
+  std::optional<Library> library;
+  std::vector<std::jthread> threads;
+  try {
+    library.emplace(board->library.get());
+    gpu::Backend& backend = choose_backend();
+    for (int thread = 0; thread < options.threads; ++thread) {
+      threads.emplace_back(play, std::ref(*board), std::cref(*library), std::ref(backend),
+                           options.first_rank + thread);
+    }
+  } catch (const std::exception& error) {
+    give_up(*board, error.what());
+  }
+  return EXIT_SUCCESS;
+}
+
+}  // namespace tutti::cli

@@ -1,0 +1,13 @@
+// Where the program and the libraries that came with it are.
+#pragma once
+
+#include <string>
+
+namespace tutti::cli {
+
+std::string program_path();
+
+// The folder of the drop-ins, found from the program so that a build or an installation can be moved.
+std::string drop_in_folder();
+
+}  // namespace tutti::cli
