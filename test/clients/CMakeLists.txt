@@ -1,0 +1,19 @@
+# The scripts are copied beside the program, so that a build folder can be taken to a machine with a GPU.
+file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.py)
+foreach(script IN LISTS scripts)
+  configure_file(${script} ${script} COPYONLY)
+endforeach()
+configure_file(${PROJECT_SOURCE_DIR}/examples/train_ddp.py ${PROJECT_BINARY_DIR}/examples/train_ddp.py COPYONLY)
+
+add_subdirectory(${PROJECT_SOURCE_DIR}/examples ${PROJECT_BINARY_DIR}/examples)
+
+# A library built with a sanitizer cannot be preloaded into Python.
+if(TUTTI_SANITIZE)
+  return()
+endif()
+
+foreach(client pytorch jax cupy example)
+  # The interpreter is looked up when the test runs, so that an active environment counts.
+  add_test(NAME clients.${client} COMMAND env python3 with_${client}.py)
+  set_tests_properties(clients.${client} PROPERTIES LABELS clients SKIP_RETURN_CODE 77 RUN_SERIAL ON TIMEOUT 600)
+endforeach()
