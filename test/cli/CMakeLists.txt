@@ -1,0 +1,14 @@
+if(NOT TARGET tutti)
+  return()
+endif()
+
+tutti_test(cli tutti_cli)
+
+add_library(faulty_library MODULE faulty_library.c)
+target_link_libraries(faulty_library PRIVATE tutti tutti_headers)
+set_target_properties(faulty_library PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+
+add_test(NAME cli.run COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/run_command.py $<TARGET_FILE:tutti_program>)
+add_test(NAME cli.bench COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/bench_command.py $<TARGET_FILE:tutti_program>
+  $<TARGET_FILE:faulty_library>)
+set_tests_properties(cli.run cli.bench PROPERTIES LABELS cli TIMEOUT 300)
