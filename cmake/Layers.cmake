@@ -4,7 +4,7 @@
 function(tutti_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   add_library(tutti_${name} STATIC ${sources})
-  target_include_directories(tutti_${name} PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src/common)
+  target_include_directories(tutti_${name} PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/src/common)
   target_link_libraries(tutti_${name} PUBLIC ${ARGN})
 endfunction()
 

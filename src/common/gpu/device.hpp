@@ -35,9 +35,10 @@ struct DeviceInfo {
   std::string pci_id;  // "0000:3b:00.0"; empty for the CPU
   Uuid uuid{};
   int multiprocessors = 1;
-  bool fine_grain = true;    // it can allocate MemoryKind::fine_grain
-  bool stream_waits = true;  // its streams can wait on a value in mapped host memory
-  bool fnuz_fp8 = false;     // its native fp8 types use the FNUZ encoding
+  std::size_t max_program_bytes = 0;  // of a launch
+  bool fine_grain = true;             // it can allocate MemoryKind::fine_grain
+  bool stream_waits = true;           // its streams can wait on a value in mapped host memory
+  bool fnuz_fp8 = false;              // its native fp8 types use the FNUZ encoding
 };
 
 enum class MemoryKind {

@@ -1,0 +1,118 @@
+// The low-latency protocol: data that carries its own flags, and so needs no fence.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/pack.hpp"
+#include "kernels/team.hpp"
+#include "kernels/wire.hpp"
+
+namespace tutti::kernels {
+
+TUTTI_INLINE WordPair to_line(std::uint64_t data, std::uint32_t sequence) {
+  return {flagged(static_cast<std::uint32_t>(data), sequence), flagged(data >> 32, sequence)};
+}
+
+TUTTI_INLINE std::uint64_t data_of(WordPair line) {
+  return line.second << 32 | static_cast<std::uint32_t>(line.first);
+}
+
+TUTTI_INLINE bool has_flags(WordPair line, std::uint32_t sequence) {
+  return has_flag(line.first, sequence) && has_flag(line.second, sequence);
+}
+
+TUTTI_INLINE void post(Header& header, const Notice& notice, std::uint32_t sequence) {
+  auto* lines = reinterpret_cast<WordPair*>(header.words);
+  store_words(lines + 2, to_line(notice.second, sequence));
+  store_words(lines + 1, to_line(notice.first, sequence));
+  store_words(lines, to_line(std::uint64_t{notice.form} << 32 | notice.hash, sequence));
+}
+
+// Returns whether the notice has come. With `Acquire` it pairs with a release_fence before the post.
+template <bool Acquire>
+TUTTI_INLINE bool read(const Header& header, Notice& notice, std::uint32_t sequence) {
+  const auto* lines = reinterpret_cast<const WordPair*>(header.words);
+  const WordPair first = load_words(lines + 1);
+  const WordPair second = load_words(lines + 2);
+  const std::uint64_t form = load_word(header.words + 1);
+  const std::uint64_t hash = Acquire ? acquire_word(header.words) : load_word(header.words);
+  notice = {static_cast<std::uint32_t>(hash), static_cast<std::uint32_t>(form), data_of(first),
+            data_of(second)};
+  return has_flags({hash, form}, sequence) && has_flags(first, sequence) && has_flags(second, sequence);
+}
+
+// How many lines a thread keeps in flight.
+inline constexpr int kLineDepth = TUTTI_ON_GPU ? 4 : 1;
+
+// The bytes at the start of a buffer that can move as aligned words.
+TUTTI_INLINE int whole_words(const std::byte* buffer, int bytes) {
+  return TUTTI_ON_GPU && low_bits(buffer) % kLineData != 0 ? 0 : bytes & -int{kLineData};
+}
+
+TUTTI_INLINE void send_lines(Team team, std::byte* to, const std::byte* from, int bytes,
+                             std::uint32_t sequence) {
+  auto* lines = reinterpret_cast<WordPair*>(to);
+  const int words = whole_words(from, bytes) / int{kLineData};
+  TUTTI_NO_UNROLL
+  for (int first = team.index; first < words; first += kLineDepth * team.count) {
+    std::uint64_t data[kLineDepth];
+    TUTTI_UNROLL
+    for (int i = 0; i < kLineDepth; ++i) {
+      const int line = first + i * team.count;
+      data[i] = line < words ? load_aligned_word(from, line) : 0;
+    }
+    TUTTI_UNROLL
+    for (int i = 0; i < kLineDepth; ++i) {
+      const int line = first + i * team.count;
+      if (line < words) store_words(lines + line, to_line(data[i], sequence));
+    }
+  }
+  TUTTI_NO_UNROLL
+  for (int line = words + team.index; line * int{kLineData} < bytes; line += team.count) {
+    const int at = line * int{kLineData};
+    store_words(lines + line, to_line(load_bytes(from + at, least<int>(bytes - at, kLineData)), sequence));
+  }
+}
+
+// Returns whether all of this thread's lines have come. If not, it may be called again.
+TUTTI_INLINE bool receive_lines(Team team, std::byte* to, const std::byte* from, int bytes,
+                                std::uint32_t sequence) {
+  const auto* lines = reinterpret_cast<const WordPair*>(from);
+  const int words = whole_words(to, bytes) / int{kLineData};
+  TUTTI_NO_UNROLL
+  for (int first = team.index; first < words; first += kLineDepth * team.count) {
+    WordPair loaded[kLineDepth];
+    TUTTI_UNROLL
+    for (int i = 0; i < kLineDepth; ++i) {
+      const int line = first + i * team.count;
+      loaded[i] = line < words ? load_words(lines + line) : WordPair{};
+    }
+    TUTTI_UNROLL
+    for (int i = 0; i < kLineDepth; ++i) {
+      const int line = first + i * team.count;
+      if (line >= words) continue;
+      if (!has_flags(loaded[i], sequence)) return false;
+      store_aligned_word(to, line, data_of(loaded[i]));
+    }
+  }
+  TUTTI_NO_UNROLL
+  for (int line = words + team.index; line * int{kLineData} < bytes; line += team.count) {
+    const WordPair loaded = load_words(lines + line);
+    if (!has_flags(loaded, sequence)) return false;
+    const int at = line * int{kLineData};
+    store_bytes(to + at, data_of(loaded), least<int>(bytes - at, kLineData));
+  }
+  return true;
+}
+
+// Clears flags. The fence puts that before whatever lets the peer write here again.
+TUTTI_INLINE void wipe(Team team, void* words, std::size_t bytes) {
+  TUTTI_NO_UNROLL
+  for (std::size_t i = team.index; i < bytes / sizeof(WordPair); i += team.count) {
+    store_words(static_cast<WordPair*>(words) + i, {});
+  }
+  release_fence();
+}
+
+}  // namespace tutti::kernels

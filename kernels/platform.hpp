@@ -1,0 +1,262 @@
+// What differs between nvcc, hipcc and the host compiler. No other kernel header names a vendor.
+//
+// Memory that a peer touches is read and written in aligned 8-byte words at system scope:
+//   load_word, store_word   order nothing on a GPU, so each word must carry its own flag
+//   release_fence           orders the block's accesses up to its last barrier before later store_words
+//   acquire_word            pairs with that fence, and orders the block's accesses after its next barrier
+// ThreadSanitizer ignores fences, so on the host every word is itself an acquire or a release.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#if defined(__HIP__)
+#include <hip/hip_runtime.h>
+#endif
+
+#if defined(__CUDACC__) || defined(__HIP__)
+#define TUTTI_ON_GPU 1
+#define TUTTI_INLINE __device__ __forceinline__
+#define TUTTI_OUTLINE __device__ __attribute__((noinline)) inline
+#define TUTTI_UNROLL _Pragma("unroll")
+#define TUTTI_NO_UNROLL _Pragma("unroll 1")
+#else
+#include <atomic>
+#include <barrier>
+#include <chrono>
+#define TUTTI_ON_GPU 0
+#define TUTTI_INLINE inline
+#define TUTTI_OUTLINE inline
+#define TUTTI_UNROLL
+#define TUTTI_NO_UNROLL
+#endif
+
+namespace tutti::kernels {
+
+struct alignas(16) WordPair {
+  std::uint64_t first;
+  std::uint64_t second;
+};
+
+#if TUTTI_ON_GPU
+
+#if defined(__HIP__)
+
+inline constexpr int kBlockThreads = 256;
+#define TUTTI_KERNEL __global__ __launch_bounds__(::tutti::kernels::kBlockThreads)
+#define TUTTI_BY_VALUE const
+
+TUTTI_INLINE std::uint64_t load_word(const std::uint64_t* word) {
+  return __hip_atomic_load(word, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
+}
+TUTTI_INLINE std::uint64_t acquire_word(const std::uint64_t* word) {
+  return __hip_atomic_load(word, __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_SYSTEM);
+}
+TUTTI_INLINE void store_word(std::uint64_t* word, std::uint64_t value) {
+  __hip_atomic_store(word, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
+}
+TUTTI_INLINE WordPair load_words(const WordPair* pair) {
+  return {load_word(&pair->first), load_word(&pair->second)};
+}
+TUTTI_INLINE void store_words(WordPair* pair, WordPair value) {
+  store_word(&pair->first, value.first);
+  store_word(&pair->second, value.second);
+}
+TUTTI_INLINE void release_fence() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
+  // Some versions of clang drop the wait that must follow the fence's cache write-back.
+  asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+}
+// The clock ticks at 25 MHz, or at 100 MHz on MI300, where the kernels' time bounds are thus a quarter.
+TUTTI_INLINE std::uint64_t nanoseconds() { return __builtin_amdgcn_s_memrealtime() * 40; }
+// A barrier alone does not wait for a wavefront's global stores, which another's fence must then cover.
+TUTTI_INLINE void drain_stores() { asm volatile("s_waitcnt vmcnt(0)" ::: "memory"); }
+
+#define TUTTI_NATIVE_HALF 1
+TUTTI_INLINE float native_from_half(std::uint16_t bits) { return __builtin_bit_cast(_Float16, bits); }
+TUTTI_INLINE std::uint16_t native_to_half(float value) {
+  return value != value ? 0x7FFF : __builtin_bit_cast(std::uint16_t, static_cast<_Float16>(value));
+}
+
+#else
+
+// Two blocks fit one multiprocessor, so two communicators can spin side by side.
+inline constexpr int kBlockThreads = 512;
+#define TUTTI_KERNEL __global__ __launch_bounds__(::tutti::kernels::kBlockThreads, 2)
+#define TUTTI_BY_VALUE const __grid_constant__
+
+TUTTI_INLINE std::uint64_t load_word(const std::uint64_t* word) {
+  std::uint64_t value;
+  asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+}
+TUTTI_INLINE std::uint64_t acquire_word(const std::uint64_t* word) {
+  std::uint64_t value;
+  asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+}
+TUTTI_INLINE void store_word(std::uint64_t* word, std::uint64_t value) {
+  asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+TUTTI_INLINE WordPair load_words(const WordPair* pair) {
+  WordPair value;
+  asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
+               : "=l"(value.first), "=l"(value.second)
+               : "l"(pair)
+               : "memory");
+  return value;
+}
+TUTTI_INLINE void store_words(WordPair* pair, WordPair value) {
+  asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(pair), "l"(value.first), "l"(value.second)
+               : "memory");
+}
+TUTTI_INLINE void release_fence() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
+TUTTI_INLINE std::uint64_t nanoseconds() {
+  std::uint64_t now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+TUTTI_INLINE void drain_stores() {}
+
+// The conversions give the canonical NaN by themselves.
+#define TUTTI_NATIVE_HALF 1
+TUTTI_INLINE float native_from_half(std::uint16_t bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+TUTTI_INLINE std::uint16_t native_to_half(float value) {
+  std::uint16_t bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+#if __CUDA_ARCH__ >= 800
+#define TUTTI_NATIVE_BFLOAT 1
+TUTTI_INLINE std::uint16_t native_to_bfloat(float value) {
+  std::uint16_t bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+#endif
+
+#endif
+
+// Teams are multiples of this many threads, so that their accesses coalesce. Only speed depends on it.
+inline constexpr int kTeamGranule = 32;
+// How often a wait polls before it looks at the abort word, which is a trip to the host.
+inline constexpr int kPatientPolls = 1024;
+
+// The threads of one block. Every one of them must make each call of sync, all and any.
+struct Threads {
+  [[nodiscard]] TUTTI_INLINE int index() const { return static_cast<int>(threadIdx.x); }
+  [[nodiscard]] TUTTI_INLINE int count() const { return kBlockThreads; }
+  TUTTI_INLINE void sync() const {
+    drain_stores();
+    __syncthreads();
+  }
+  [[nodiscard]] TUTTI_INLINE bool all(bool vote) const {
+    drain_stores();
+    return __syncthreads_and(vote) != 0;
+  }
+  [[nodiscard]] TUTTI_INLINE bool any(bool vote) const { return !all(!vote); }
+};
+
+// For counters that only the blocks of one device touch.
+TUTTI_INLINE std::uint32_t fetch_add(std::uint32_t* counter, std::uint32_t amount) {
+  return atomicAdd(counter, amount);
+}
+// For a flag in the block's scratch memory that several threads may raise at once.
+TUTTI_INLINE void raise(bool& flag) { flag = true; }
+TUTTI_INLINE void relax() {}
+TUTTI_INLINE int bit_count(std::uint32_t bits) { return static_cast<int>(__popc(bits)); }
+TUTTI_INLINE int lowest_bit(std::uint32_t bits) {
+  return static_cast<int>(__ffs(static_cast<int>(bits))) - 1;
+}
+
+#else
+
+inline std::uint64_t load_word(const std::uint64_t* word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
+inline std::uint64_t acquire_word(const std::uint64_t* word) { return load_word(word); }
+// NOLINTNEXTLINE(readability-non-const-parameter): the built-in writes through it
+inline void store_word(std::uint64_t* word, std::uint64_t value) {
+  __atomic_store_n(word, value, __ATOMIC_RELEASE);
+}
+inline WordPair load_words(const WordPair* pair) {
+  return {load_word(&pair->first), load_word(&pair->second)};
+}
+inline void store_words(WordPair* pair, WordPair value) {
+  store_word(&pair->first, value.first);
+  store_word(&pair->second, value.second);
+}
+inline void release_fence() {}
+inline std::uint64_t nanoseconds() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+inline constexpr int kTeamGranule = 1;
+inline constexpr int kPatientPolls = 16;
+
+// Joins the threads of a host block that has more than one.
+class Quorum {
+ public:
+  explicit Quorum(int threads) : barrier_(threads, Count{this}) {}
+
+  bool all(bool vote) {
+    if (!vote) dissent_.store(true, std::memory_order_relaxed);
+    barrier_.arrive_and_wait();
+    return unanimous_;
+  }
+
+ private:
+  struct Count {
+    Quorum* quorum;
+    void operator()() const noexcept {
+      quorum->unanimous_ = !quorum->dissent_.exchange(false, std::memory_order_relaxed);
+    }
+  };
+
+  std::atomic<bool> dissent_ = false;
+  bool unanimous_ = true;
+  std::barrier<Count> barrier_;
+};
+
+class Threads {
+ public:
+  Threads() = default;
+  Threads(int index, int count, Quorum& quorum) : index_(index), count_(count), quorum_(&quorum) {}
+
+  [[nodiscard]] int index() const { return index_; }
+  [[nodiscard]] int count() const { return count_; }
+  void sync() const { static_cast<void>(all(true)); }
+  [[nodiscard]] bool all(bool vote) const { return quorum_ == nullptr ? vote : quorum_->all(vote); }
+  [[nodiscard]] bool any(bool vote) const { return !all(!vote); }
+
+ private:
+  int index_ = 0;
+  int count_ = 1;
+  Quorum* quorum_ = nullptr;
+};
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the built-in writes through it
+inline std::uint32_t fetch_add(std::uint32_t* counter, std::uint32_t amount) {
+  return __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);
+}
+inline void raise(bool& flag) { __atomic_store_n(&flag, true, __ATOMIC_RELAXED); }
+inline int bit_count(std::uint32_t bits) { return __builtin_popcount(bits); }
+inline int lowest_bit(std::uint32_t bits) { return __builtin_ctz(bits); }
+inline void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+#endif
+
+template <class To, class From>
+TUTTI_INLINE To bit_cast(const From& from) {
+  return __builtin_bit_cast(To, from);
+}
+
+}  // namespace tutti::kernels

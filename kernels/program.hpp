@@ -1,0 +1,154 @@
+// What one launch does. A program travels as the kernel's argument, so a graph owns its copy and the
+// stream's own queue gives back-pressure.
+//
+//   Preamble, Part[parts], and for each part: (Work [Schedule Step[]])[calls], Queue[queues], Transfer[]
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/state.hpp"
+#include "kernels/types.hpp"
+
+namespace tutti::kernels {
+
+// What every GPU accepts as a kernel's arguments.
+inline constexpr std::size_t kGpuProgramBytes = 4000;
+
+// A program may be launched several times with a stream wait in between. Each launch is a pass.
+struct Pass {
+  bool resumes = false;
+  bool may_yield = false;
+  bool quiet = false;  // the caller retries at once, so a wait that ends the pass is no stall yet
+};
+
+struct alignas(8) Preamble {
+  std::uint32_t parts;
+  Pass pass;
+};
+
+// One rank's share of a launch: `blocks` blocks, which serve the channels from `first_channel` on.
+struct Part {
+  RankState* state;
+  std::int32_t rank;
+  std::int32_t ranks;
+  std::uint32_t work_offset;
+  std::uint32_t queue_offset;
+  std::uint16_t calls;
+  std::uint8_t queues;
+  std::uint8_t channels;  // of the communicator
+  std::uint8_t first_channel;
+  std::uint8_t blocks;
+};
+
+// Counts a call's channels from 0.
+constexpr int lane_of(int channel, int first_channel, int channels) {
+  return channel >= first_channel ? channel - first_channel : channel - first_channel + channels;
+}
+
+// Folds a value into a hash. For a given hash it is one to one, and so is it for a given value.
+constexpr std::uint32_t mix(std::uint32_t hash, std::uint32_t value) {
+  const std::uint32_t product = (hash ^ value) * 0x9E3779B1U + 1;
+  return product ^ product >> 15;
+}
+
+enum class Algorithm : std::uint8_t {
+  one_shot,
+  two_shot,  // or zero copy, if every rank offers its buffers
+  steps,
+};
+
+// One collective. Its data is cut into chunks, and each chunk into one share per channel.
+struct Work {
+  const std::byte* input;
+  std::byte* output;
+  std::uint64_t bytes;  // of the call's count
+  std::uint64_t share_bytes;
+  std::uint64_t scalar;  // or its address
+  std::uint32_t signature;
+  std::int32_t root;
+  Collective collective;
+  DataType type;
+  Operator op;
+  Algorithm algorithm;
+  std::uint8_t first_channel;
+  std::uint8_t channels;
+  bool scalar_is_address;
+  bool may_offer;  // the same on every rank
+  Reach input_reach;
+  Reach output_reach;
+  std::uint32_t size;  // with the schedule that follows
+};
+static_assert(sizeof(Work) == 64);
+
+// Combines a slice from some links and perhaps from the rank itself, and passes the result on.
+struct Step {
+  enum Flag : std::uint8_t {
+    reads_input = 1,
+    reads_output = 2,  // as a partial result that an earlier step left there
+    writes_output = 4,
+    reduces = 8,   // without it the step has one source, and copies it
+    partial = 16,  // what it passes on is not yet the result
+  };
+
+  std::uint8_t receives;  // a bit per role
+  std::uint8_t sends;
+  std::uint8_t flags;
+  std::uint32_t lag;     // in round r it works on the slices of round r - lag
+  std::uint32_t chunk;   // a position; each repeat takes the one before, cyclically
+  std::uint32_t repeat;  // 0 pads a route
+};
+static_assert(sizeof(Step) == 16);
+
+inline constexpr int kMaxStepReceives = 3;
+
+// Each round runs a route's steps in turn, each on `slices` consecutive slices of its share.
+// Channel c follows route c % routes.
+struct Schedule {
+  const std::int32_t* orders;  // per route, the chunk at each position; null if they are equal
+  std::uint32_t chunks;
+  std::uint32_t slice_bytes;
+  std::uint32_t rounds;  // with the longest lag
+  std::uint8_t slices;
+  std::uint8_t routes;
+  std::uint8_t steps;  // per route
+  bool wide;           // partial results of a narrow type travel as float32
+};
+static_assert(sizeof(Schedule) == 24);
+
+enum class Direction : std::uint8_t { send, receive, local };
+
+// The transfers with one peer in one direction, in order. They are spread over up to `lanes` links, and
+// lane l is served by channel (first_channel + l) % channels on both ranks.
+struct alignas(8) Queue {
+  std::uint32_t first_link;
+  std::uint32_t transfer_offset;
+  std::int32_t peer;
+  std::uint16_t transfers;
+  std::uint8_t first_channel;
+  std::uint8_t lanes;
+  Direction direction;
+  bool takes_offers;  // an address from a peer on another host is never followed
+};
+
+struct Transfer {
+  std::byte* data;
+  const std::byte* source;  // of a local transfer
+  std::uint64_t bytes;
+  std::uint64_t share_bytes;  // per lane
+  std::uint32_t tag;          // tells apart the calls that are made of transfers
+  Reach reach;
+  std::uint8_t lanes;
+  bool lines_only;
+};
+static_assert(sizeof(Transfer) == 40);
+
+// What Device::launch takes.
+struct Launch {
+  const std::byte* program;  // aligned to 8 bytes
+  std::size_t bytes;
+  int blocks;
+  int host_threads = 1;  // per block, on the CPU
+};
+
+}  // namespace tutti::kernels

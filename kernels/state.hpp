@@ -1,0 +1,119 @@
+// What a rank's kernels keep between launches, and what they share with their own host.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/types.hpp"
+#include "kernels/wire.hpp"
+
+namespace tutti::kernels {
+
+enum class WaitKind : std::uint8_t {
+  none,
+  rank,      // for a peer's part of a direct collective
+  data,      // on a link
+  credit,    // on a link
+  mismatch,  // the link's next slot belongs to another call
+};
+
+// One thing that a block waits for.
+struct alignas(16) WaitRecord {
+  std::uint64_t what;     // WaitKind << 32 | the peer's rank, or for the others the link's index
+  std::uint64_t bytes;    // of this rank's transfer
+  std::uint64_t hashes;   // the peer's hash or tag << 32 | this rank's
+  std::uint64_t claimed;  // the bytes that the peer announced
+};
+
+inline constexpr std::uint32_t kCallHistory = 16;
+
+// A block writes here when it has waited for long, so the fast path never crosses to the host.
+struct alignas(64) ChannelReport {
+  // 0 while the block runs. Else Stall << 32 | a count that changes whenever the block has moved.
+  std::uint64_t stall;
+  std::uint64_t calls;  // the number of the latest call in `history`
+  // Each call that stalled, and each that may end before its peers begin, flagged and indexed by its number.
+  // The notice holds the hash so far; a byte each for collective, type, operator and first channel; the
+  // bytes; and the root.
+  Header history[kCallHistory];
+  WaitRecord waits[kMaxPeers];
+};
+
+enum class Stall : std::uint8_t { none, collective, transfers };
+
+// A link that the host may connect while a kernel already waits for it.
+struct alignas(64) LinkEntry {
+  LinkEnd end;
+  std::uint64_t connected;  // released after `end`
+};
+
+// In pinned host memory, followed by a ChannelReport per channel.
+struct alignas(64) Control {
+  std::uint64_t abort;
+
+  [[nodiscard]] constexpr static std::size_t bytes(int channels) {
+    return sizeof(Control) + static_cast<std::size_t>(channels) * sizeof(ChannelReport);
+  }
+};
+
+// The rest is in device memory, and only this rank's kernels touch it.
+
+struct alignas(64) LinkState {
+  LinkEnd end;  // copied from the LinkEntry at first use
+  std::uint32_t step;
+  // Where a queue of transfers goes on after a yield.
+  std::uint32_t transfer;
+  std::uint64_t offset;
+};
+static_assert(sizeof(LinkState) == 64);
+
+struct alignas(16) ChannelState {
+  std::uint32_t calls;
+  std::uint32_t hash;    // of every call's signature
+  std::uint32_t epoch;   // counts direct calls
+  std::uint32_t round;   // counts signals
+  std::uint32_t moves;   // counts waits that ended
+  std::uint16_t item;    // after a yield: the call of the program to go on with,
+  std::uint8_t phase;    // how far it had come (0: not begun),
+  std::uint8_t status;   // bits of Status
+  std::uint64_t cursor;  // and its algorithm's own position
+
+  enum Status : std::uint8_t { stalled = 1, failed = 2 };
+};
+static_assert(sizeof(ChannelState) == 32);
+
+// The links that schedules use come first in the tables: for each channel, the receiving end of each role
+// and then the sending ends. Links for transfers follow.
+inline constexpr int kLinkRoles = 8;
+
+constexpr int schedule_link(int channel, int role, bool sending) {
+  return (channel * 2 + (sending ? 1 : 0)) * kLinkRoles + role;
+}
+
+// Says where peers see a buffer. Values from kFirstWindow on select a row of Tables::windows.
+using Reach = std::uint16_t;
+inline constexpr Reach kUnreachable = 0;
+inline constexpr Reach kSameAddress = 1;
+inline constexpr Reach kFirstWindow = 2;
+
+// Fixed at init. Each block copies it to its scratch memory.
+struct alignas(16) Tables {
+  Control* control;
+  const LinkEntry* directory;
+  LinkState* links;
+  // Per registered buffer and rank: what to add to an address to get that rank's address for it.
+  const std::uint64_t (*windows)[kMaxPeers];
+  // One word per rank, in host memory that all share, or null. A stream waits on its rank's bell.
+  Mailbox::Signal* bells;
+  std::uint32_t slot_bytes;
+  std::uint32_t area_bytes;  // of one channel in an arena
+  std::byte* arenas[kMaxPeers];
+};
+
+struct RankState {
+  Tables tables;
+  std::uint32_t exits;  // the blocks of this launch that have ended; in the high half, those that yielded
+  ChannelState channels[kMaxChannels];
+};
+
+}  // namespace tutti::kernels

@@ -1,0 +1,255 @@
+// Runs a schedule: rings, chains and trees are all lists of steps over links.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/direct.hpp"
+#include "kernels/link.hpp"
+
+namespace tutti::kernels {
+
+class Steps {
+ public:
+  TUTTI_INLINE Steps(Block& block, const Work& work, int lane)
+      : block_(block), work_(work), schedule_(*reinterpret_cast<const Schedule*>(&work + 1)), lane_(lane) {}
+
+  TUTTI_INLINE Outcome run() const {
+    // A rank that only sends may finish before a peer finds that their calls differ.
+    if (block_.state.phase == 0 && lane_ == 0 && has_root(work_.collective)) block_.record(work_);
+    block_.state.phase = 1;
+    Outcome outcome = load_links();
+    if (outcome == Outcome::done) outcome = run_rounds();
+    each_end(used_ends(), [&](int end) { block_.scratch.tables.links[table_index(end)] = link(end); });
+    return outcome;
+  }
+
+ private:
+  // A bit per end of a link: first the receiving end of each role, then the sending ends.
+  using Ends = std::uint32_t;
+
+  struct Position {
+    std::uint64_t round : 32;
+    std::uint64_t repeat : 20;
+    std::uint64_t step : 8;
+    std::uint64_t slice : 4;
+  };
+
+  // One step on one slice.
+  struct Move {
+    Step step;
+    Range range;
+    std::uint32_t bytes_in;
+    std::uint32_t bytes_out;
+  };
+
+  static constexpr std::size_t kOutgoingStage = std::size_t{kMaxStepReceives} * kMaxLinkLineData;
+  static_assert(kOutgoingStage + kMaxLinkLineData <= kInboxData);
+
+  TUTTI_INLINE static Ends ends_of(const Step& step) {
+    return step.receives | Ends{step.sends} << kLinkRoles;
+  }
+  TUTTI_INLINE static bool is_sending(int end) { return end >= kLinkRoles; }
+  [[nodiscard]] TUTTI_INLINE int route() const { return block_.channel % schedule_.routes; }
+  [[nodiscard]] TUTTI_INLINE const Step& step_at(int i) const {
+    return reinterpret_cast<const Step*>(&schedule_ + 1)[route() * schedule_.steps + i];
+  }
+  [[nodiscard]] TUTTI_INLINE LinkState& link(int end) const { return block_.scratch.links[end]; }
+  [[nodiscard]] TUTTI_INLINE int table_index(int end) const {
+    return schedule_link(block_.channel, 0, false) + end;
+  }
+
+  [[nodiscard]] TUTTI_INLINE Ends used_ends() const {
+    Ends ends = 0;
+    TUTTI_NO_UNROLL
+    for (int i = 0; i < schedule_.steps; ++i) ends |= ends_of(step_at(i));
+    return ends;
+  }
+
+  // Each end has a thread of its own.
+  template <class Job>
+  TUTTI_INLINE void each_end(Ends ends, Job job) const {
+    one_each_apart(block_.threads, 2 * kLinkRoles, [&](int end) {
+      if ((ends >> end & 1) != 0) job(end);
+    });
+  }
+
+  template <class Job>
+  TUTTI_INLINE static void each_bit(Ends ends, Job job) {
+    TUTTI_NO_UNROLL
+    for (int nth = 0; ends != 0; ends &= ends - 1, ++nth) job(lowest_bit(ends), nth);
+  }
+
+  [[nodiscard]] TUTTI_INLINE WaitRecord waiting(int end) const {
+    return wait_for(is_sending(end) ? WaitKind::credit : WaitKind::data, table_index(end));
+  }
+
+  [[nodiscard]] TUTTI_INLINE Outcome load_links() const {
+    const Tables& tables = block_.scratch.tables;
+    const Ends ends = used_ends();
+    bool connected = true;
+    each_end(ends, [&](int end) {
+      link(end) = tables.links[table_index(end)];
+      connected = connected && link(end).end.slot_count != 0;
+    });
+    if (block_.threads.all(connected)) return Outcome::done;
+    return block_.await(
+        work_,
+        [&] {
+          bool all = true;
+          each_end(ends,
+                   [&](int end) { all = connect(link(end), tables.directory[table_index(end)]) && all; });
+          return all;
+        },
+        [&](int end) {
+          return (ends >> end & 1) != 0 && link(end).end.slot_count == 0 ? waiting(end) : WaitRecord{};
+        });
+  }
+
+  [[nodiscard]] TUTTI_INLINE Outcome run_rounds() const {
+    auto at = bit_cast<Position>(block_.state.cursor);
+    for (; schedule_.rounds > at.round; ++at.round, at.step = 0) {
+      for (; at.step < schedule_.steps; ++at.step, at.repeat = 0) {
+        const Step step = step_at(at.step);
+        if (step.lag > at.round) continue;
+        for (; at.repeat < step.repeat; ++at.repeat, at.slice = 0) {
+          for (; at.slice < schedule_.slices; ++at.slice) {
+            const Move move = move_at(step, at);
+            if (move.range.bytes == 0) break;
+            const Outcome outcome = run_move(move);
+            if (outcome == Outcome::done) continue;
+            block_.state.cursor = bit_cast<std::uint64_t>(at);
+            return outcome;
+          }
+        }
+      }
+    }
+    return Outcome::done;
+  }
+
+  [[nodiscard]] TUTTI_INLINE Move move_at(const Step& step, Position at) const {
+    const auto back = static_cast<std::uint32_t>(at.repeat);
+    std::uint32_t chunk = step.chunk >= back ? step.chunk - back : step.chunk + schedule_.chunks - back;
+    if (schedule_.orders != nullptr) chunk = schedule_.orders[route() * schedule_.chunks + chunk];
+    const std::uint64_t slice = (at.round - std::uint64_t{step.lag}) * schedule_.slices + at.slice;
+    const Range range =
+        share_of(work_, chunk, lane_).slice(slice * schedule_.slice_bytes, schedule_.slice_bytes);
+    const auto bytes = static_cast<std::uint32_t>(range.bytes);
+    const std::uint32_t partial = !schedule_.wide ? bytes : size_of(work_.type) == 1 ? bytes * 4 : bytes * 2;
+    return {step, range, (step.flags & Step::reduces) != 0 ? partial : bytes,
+            (step.flags & Step::partial) != 0 ? partial : bytes};
+  }
+
+  [[nodiscard]] TUTTI_INLINE Outcome run_move(const Move& move) const {
+    const Ends ends = ends_of(move.step);
+    const Fold fold = aim(move);
+    const Outcome outcome = block_.await(
+        work_,
+        [&] {
+          bool all = true;
+          each_end(ends, [&](int end) { all = all && is_ready(end); });
+          return all && receive_staged(move);
+        },
+        [&](int end) { return (ends >> end & 1) != 0 ? describe(end) : WaitRecord{}; });
+    if (outcome != Outcome::done) return outcome;
+
+    const Team team = whole(block_.threads);
+    const Operands& operands = block_.scratch.operands;
+    if ((move.step.flags & Step::reduces) != 0) {
+      reduce(team, operands, fold, block_.ranks, move.range.bytes);
+    } else {
+      spread(team, {operands.destinations, fold.destinations}, operands.sources[0], move.range.bytes);
+    }
+    block_.threads.sync();
+    send_staged(move);
+    each_end(ends, [&](int end) {
+      is_sending(end) ? announce_slot(link(end), {block_.state.hash, move.bytes_out, 0, 0})
+                      : free_slot(link(end));
+    });
+    block_.has_news = true;
+    block_.threads.sync();
+    each_end(ends, [&](int end) { ++link(end).step; });
+    block_.threads.sync();
+    return outcome;
+  }
+
+  // Counts the operands on every thread, and fills them in on the leader. Lines pass through scratch memory.
+  [[nodiscard]] TUTTI_INLINE Fold aim(const Move& move) const {
+    Operands& operands = block_.scratch.operands;
+    std::byte* staging = block_.scratch.staging;
+    const std::uint8_t flags = move.step.flags;
+    Fold fold = {work_.type, work_.op, 0, 0};
+    const auto source = [&](const std::byte* address) {
+      if (block_.is_leader()) operands.sources[fold.sources] = address;
+      ++fold.sources;
+    };
+    const auto destination = [&](std::byte* address) {
+      if (block_.is_leader()) operands.destinations[fold.destinations] = address;
+      ++fold.destinations;
+    };
+
+    each_bit(move.step.receives, [&](int end, std::size_t nth) {
+      source(fits_lines(link(end), move.bytes_in) ? staging + nth * kMaxLinkLineData : slot_of(link(end)));
+    });
+    if ((flags & Step::reads_output) != 0) source(work_.output + move.range.output);
+    fold.partials = fold.sources;
+    if ((flags & Step::reads_input) != 0) {
+      if (block_.is_leader()) operands.scalars[fold.sources] = scalar_of(work_);
+      source(work_.input + move.range.input);
+    }
+    if ((flags & Step::writes_output) != 0) destination(work_.output + move.range.output);
+    bool staged = false;
+    each_bit(Ends{move.step.sends} << kLinkRoles, [&](int end, int /*nth*/) {
+      fits_lines(link(end), move.bytes_out) ? static_cast<void>(staged = true)
+                                            : destination(slot_of(link(end)));
+    });
+    if (staged) destination(staging + kOutgoingStage);
+
+    if ((flags & Step::partial) != 0) fold.flags |= Fold::partial;
+    if (schedule_.wide) fold.flags |= Fold::wide;
+    if (!schedule_.wide && is_narrow(work_.type) && work_.op == Operator::avg)
+      fold.flags |= Fold::divides_first;
+    return fold;
+  }
+
+  [[nodiscard]] TUTTI_INLINE bool is_ready(int end) const {
+    if (is_sending(end)) return has_credit(link(end));
+    Notice notice;
+    return has_slot(link(end), notice) && notice.hash == block_.state.hash;
+  }
+
+  [[nodiscard]] TUTTI_INLINE WaitRecord describe(int end) const {
+    Notice notice;
+    if (is_sending(end) || !has_slot(link(end), notice))
+      return is_sending(end) && has_credit(link(end)) ? WaitRecord{} : waiting(end);
+    if (notice.hash == block_.state.hash) return {};
+    WaitRecord wait = wait_for(WaitKind::mismatch, table_index(end));
+    wait.hashes = std::uint64_t{notice.hash} << 32 | block_.state.hash;
+    return wait;
+  }
+
+  [[nodiscard]] TUTTI_INLINE bool receive_staged(const Move& move) const {
+    bool all = true;
+    each_bit(move.step.receives, [&](int end, std::size_t nth) {
+      if (!all || !fits_lines(link(end), move.bytes_in)) return;
+      all = receive_lines(whole(block_.threads), block_.scratch.staging + nth * kMaxLinkLineData,
+                          lines_of(link(end)), static_cast<int>(move.bytes_in), link(end).step);
+    });
+    return all;
+  }
+
+  TUTTI_INLINE void send_staged(const Move& move) const {
+    each_bit(Ends{move.step.sends} << kLinkRoles, [&](int end, int /*nth*/) {
+      if (!fits_lines(link(end), move.bytes_out)) return;
+      send_lines(whole(block_.threads), lines_of(link(end)), block_.scratch.staging + kOutgoingStage,
+                 static_cast<int>(move.bytes_out), link(end).step);
+    });
+  }
+
+  Block& block_;
+  const Work& work_;
+  const Schedule& schedule_;
+  int lane_;
+};
+
+}  // namespace tutti::kernels

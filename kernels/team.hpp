@@ -1,0 +1,51 @@
+// Threads that share one piece of work. A team has no barrier of its own.
+#pragma once
+
+#include "kernels/platform.hpp"
+
+namespace tutti::kernels {
+
+struct Team {
+  int index;
+  int count;
+};
+
+TUTTI_INLINE Team whole(const Threads& threads) { return {threads.index(), threads.count()}; }
+
+// Calls job(team, i) for each i below `jobs`. The jobs run side by side, so their latencies overlap.
+template <class Job>
+TUTTI_INLINE void in_teams(const Threads& threads, int jobs, Job job) {
+  int width = threads.count();
+  int teams = 1;
+  int mine = 0;
+  int index = threads.index();
+  // Halving needs no division, which the shortest calls would feel.
+  for (; teams < jobs && width >= 2 * kTeamGranule; teams *= 2) {
+    width /= 2;
+    const bool upper = index >= width;
+    mine = 2 * mine + (upper ? 1 : 0);
+    index -= upper ? width : 0;
+  }
+  if (index >= width) return;
+  TUTTI_NO_UNROLL
+  for (int i = mine; i < jobs; i += teams) job(Team{index, width}, i);
+}
+
+// Calls job(i) on one thread for each i below `jobs`. It takes the last threads, which teams need least.
+template <class Job>
+TUTTI_INLINE void one_each(const Threads& threads, int jobs, Job job) {
+  TUTTI_NO_UNROLL
+  for (int i = threads.count() - 1 - threads.index(); i < jobs; i += threads.count()) job(i);
+}
+
+// The same for jobs that take different paths: it keeps them as far apart as it can, so that a GPU does
+// not run them in lockstep.
+template <class Job>
+TUTTI_INLINE void one_each_apart(const Threads& threads, int jobs, Job job) {
+  const int index =
+      threads.index() % kTeamGranule * (threads.count() / kTeamGranule) + threads.index() / kTeamGranule;
+  TUTTI_NO_UNROLL
+  for (int i = index; i < jobs; i += threads.count()) job(i);
+}
+
+}  // namespace tutti::kernels

@@ -1,0 +1,79 @@
+#include "backend/cpu/runner.hpp"
+
+#include <cfenv>
+#include <thread>
+#include <vector>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+#include "base/backoff.hpp"
+#include "base/immovable.hpp"
+#include "base/thread.hpp"
+#include "kernels/kernel.hpp"
+
+namespace tutti::cpu {
+namespace {
+
+// Rounds to nearest, keeps denormals and raises no trap, whatever the caller has chosen.
+class DefaultArithmetic : Immovable {
+ public:
+#if defined(__x86_64__)
+  // The standard's way also saves the x87 unit, which takes longer than a small collective.
+  DefaultArithmetic() { _mm_setcsr(kDefault | (saved_ & kRaised)); }
+  ~DefaultArithmetic() { _mm_setcsr(saved_); }
+
+ private:
+  static constexpr unsigned kDefault = 0x1F80;
+  static constexpr unsigned kRaised = 0x3F;
+  unsigned saved_ = _mm_getcsr();
+#else
+  DefaultArithmetic() {
+    std::fegetenv(&saved_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~DefaultArithmetic() { std::fesetenv(&saved_); }
+
+ private:
+  std::fenv_t saved_{};
+#endif
+};
+
+void run_blocks(const kernels::Launch& launch, const kernels::Threads& threads, kernels::Scratch& scratch) {
+  const DefaultArithmetic arithmetic;
+  kernels::Pass pass = reinterpret_cast<const kernels::Preamble*>(launch.program)->pass;
+  for (Backoff backoff;; pass.resumes = true) {
+    pass.quiet = !pass.may_yield && !threads.any(backoff.is_long());
+    bool finished = true;
+    bool moved = false;
+    for (int block = 0; block < launch.blocks; ++block) {
+      const kernels::Progress progress = kernels::run_block(threads, scratch, launch.program, block, pass);
+      finished = finished && progress.finished;
+      moved = moved || progress.moved;
+      threads.sync();  // the next block takes over the scratch memory
+    }
+    if (finished || pass.may_yield) return;
+    moved ? backoff.reset() : backoff.wait();
+  }
+}
+
+}  // namespace
+
+void run(const kernels::Launch& launch) {
+  kernels::Scratch scratch;
+  const int count = launch.host_threads;
+  if (count == 1) return run_blocks(launch, {}, scratch);
+
+  kernels::Quorum quorum(count);
+  std::vector<std::thread> others;
+  for (int index = 1; index < count; ++index) {
+    others.push_back(start_thread("tutti block", [&, index] {
+      run_blocks(launch, {index, count, quorum}, scratch);
+    }));
+  }
+  run_blocks(launch, {0, count, quorum}, scratch);
+  for (std::thread& other : others) other.join();
+}
+
+}  // namespace tutti::cpu

@@ -1,0 +1,1 @@
+tutti_layer(gpu tutti_base tutti_cpu ${CMAKE_DL_LIBS})

@@ -1,0 +1,14 @@
+// How the loader reaches a back end.
+#pragma once
+
+#include "gpu/device.hpp"
+
+namespace tutti::gpu {
+
+Backend& cpu_backend();
+
+}  // namespace tutti::gpu
+
+// A module's only export. It throws if `version` is not the module's own, or if there is no device.
+extern "C" __attribute__((visibility("default"))) tutti::gpu::Backend* tutti_open_backend(
+    const char* version);
