@@ -28,6 +28,8 @@ struct Configuration {
   std::vector<Environment> rank_environments;  // by rank
 };
 
+void PrintTo(const Configuration& configuration, std::ostream* out) { *out << configuration.name; }
+
 std::vector<Configuration> configurations() {
   using enum Mode;
   using enum Fold;
