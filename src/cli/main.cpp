@@ -48,6 +48,8 @@ void declare_method(CLI::App& command, BenchOptions& options) {
   command.option_defaults()->group("How");
   command.add_flag("-p,--processes", options.processes, "Ranks are processes, not threads");
   command.add_flag("--eager", options.method.eager, "Time plain calls, not a replayed graph");
+  command.add_flag("--register", options.method.registered, "Use ncclMemAlloc and ncclCommRegister");
+  command.add_flag("--bind", options.method.bind, "Keep each rank on one CPU");
   command.add_option("--offset", options.method.offset, "Bytes by which buffers miss 256-byte alignment")
       ->check(CLI::Range(0, 255).description(""));
   command.add_option("-g,--group", options.method.group, "Calls in each group")->check(count);

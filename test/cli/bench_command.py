@@ -40,7 +40,8 @@ class Bench(unittest.TestCase):
     def test_checks_every_collective_in_every_arrangement(self):
         for arrangement in [
             [],
-            ["--processes"],
+            ["--processes", "--bind"],
+            ["--processes", "--register"],
             ["--in-place", "--offset", "4", "--group", "3", "--root", "2"],
         ]:
             with self.subTest(arrangement):
@@ -62,7 +63,11 @@ class Bench(unittest.TestCase):
         self.assertEqual(wrong, [0, 2 * 2, 2 * 2 * 1024])  # two checked runs on two ranks
 
     def test_a_failing_peer_costs_only_that_cell(self):
-        for fault, reason in {"hang": "hung", "crash": "signal 9", "error": "all_reduce failed"}.items():
+        for fault, reason in {
+            "hang": "hung during a lone call",
+            "crash": "signal 9",
+            "error": "all_reduce failed",
+        }.items():
             with self.subTest(fault):
                 peer = ["--lib", FAULTY, "--peer-env", f"FAULT@2={fault}", "--timeout", "3"]
                 report = self.measure("-s", "1K,4K,8K", *peer, status=1)

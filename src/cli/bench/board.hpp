@@ -28,6 +28,9 @@ class Text {
   std::array<char, PATH_MAX> letters_{};
 };
 
+// What the ranks are doing, for the report of a hang or a crash.
+enum class Phase { init, lone_call, capture, batches, teardown };
+
 struct Board {
   // Written before the workers start.
   Text library;
@@ -52,6 +55,8 @@ struct Board {
   std::array<Sample, kMaxCells> results{};
   std::atomic<bool> started = false;
   std::atomic<std::size_t> finished = 0;
+
+  std::atomic<Phase> phase = Phase::init;
 
   // Written by the first rank to set `failed`, and read once it has ended.
   std::atomic<bool> failed = false;

@@ -13,16 +13,28 @@ constexpr std::uint8_t kCleared = 0xEE;
 
 }  // namespace
 
-Buffers::Buffers(gpu::Device& device, gpu::StreamHandle stream, int rank, const Method& method,
-                 std::size_t bytes)
+Buffers::Buffers(const Library& library, gpu::Device& device, gpu::StreamHandle stream, int rank,
+                 const Method& method, std::size_t bytes)
     : device_(device),
       stream_(stream),
       rank_(rank),
       method_(method),
-      inputs_(device.allocate(stride(bytes) * method.group, gpu::MemoryKind::device)),
-      outputs_(device.allocate(stride(bytes) * method.group, gpu::MemoryKind::device)),
+      capacity_(stride(bytes) * method.group),
+      inputs_(allocate(library)),
+      outputs_(allocate(library)),
       staging_(device.allocate(std::min(bytes, kTileBytes), gpu::MemoryKind::pinned)),
       expected_(std::min(bytes, kTileBytes)) {}
+
+std::shared_ptr<std::byte> Buffers::allocate(const Library& library) const {
+  if (method_.registered) return library.allocate(capacity_);
+  const std::shared_ptr<gpu::Memory> owner = device_.allocate(capacity_, gpu::MemoryKind::device);
+  return {owner, owner->data()};
+}
+
+void Buffers::register_with(const Caller& caller) const {
+  caller.register_memory({inputs_.get(), capacity_});
+  caller.register_memory({outputs_.get(), capacity_});
+}
 
 std::size_t Buffers::stride(std::size_t bytes) const {
   return (method_.offset + bytes + kAlignment - 1) / kAlignment * kAlignment;
@@ -37,19 +49,19 @@ std::vector<Operands> Buffers::operands(const Cell& cell) const {
   std::vector<Operands> calls;
   for (int call = 0; call < method_.group; ++call) {
     const std::size_t start = call * stride(cell.bytes()) + method_.offset;
-    std::byte* output = outputs_->data() + start;
+    std::byte* output = outputs_.get() + start;
     if (cell.in_place) {
       calls.push_back({.input = output + (cell.traits().wide_output ? own_share : 0),
                        .output = output + (cell.traits().wide_input ? own_share : 0)});
     } else {
-      calls.push_back({.input = inputs_->data() + start, .output = output});
+      calls.push_back({.input = inputs_.get() + start, .output = output});
     }
   }
   return calls;
 }
 
 void Buffers::prepare(const Cell& cell, std::uint64_t seed) {
-  device_.fill(outputs_->data(), kCleared, stride(cell.bytes()) * method_.group, stream_);
+  device_.fill(outputs_.get(), kCleared, stride(cell.bytes()) * method_.group, stream_);
   const std::vector<Operands> calls = operands(cell);
   for (std::size_t call = 0; call < calls.size(); ++call) {
     write_input(cell, pattern_of(cell, seed, call), calls[call].input);

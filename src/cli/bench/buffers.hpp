@@ -14,8 +14,10 @@ namespace tutti::cli {
 class Buffers {
  public:
   // Makes room for cells of up to `bytes`.
-  Buffers(gpu::Device& device, gpu::StreamHandle stream, int rank, const Method& method, std::size_t bytes);
+  Buffers(const Library& library, gpu::Device& device, gpu::StreamHandle stream, int rank,
+          const Method& method, std::size_t bytes);
 
+  void register_with(const Caller& caller) const;
   // One pair for each call of a group.
   [[nodiscard]] std::vector<Operands> operands(const Cell& cell) const;
   // Clears the outputs and writes the inputs that `seed` stands for. They are in place on return.
@@ -24,6 +26,7 @@ class Buffers {
   [[nodiscard]] std::size_t count_wrong(const Cell& cell, std::uint64_t seed);
 
  private:
+  [[nodiscard]] std::shared_ptr<std::byte> allocate(const Library& library) const;
   [[nodiscard]] std::size_t stride(std::size_t bytes) const;
   [[nodiscard]] Pattern pattern_of(const Cell& cell, std::uint64_t seed, std::size_t call) const;
   void write_input(const Cell& cell, const Pattern& pattern, std::byte* input);
@@ -34,8 +37,9 @@ class Buffers {
   gpu::StreamHandle stream_;
   int rank_;
   Method method_;
-  std::unique_ptr<gpu::Memory> inputs_;
-  std::unique_ptr<gpu::Memory> outputs_;
+  std::size_t capacity_;  // of each of the next two
+  std::shared_ptr<std::byte> inputs_;
+  std::shared_ptr<std::byte> outputs_;
   std::unique_ptr<gpu::Memory> staging_;
   std::vector<std::byte> expected_;
 };

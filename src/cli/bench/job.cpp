@@ -15,6 +15,11 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+const char* name_of(Phase phase) {
+  constexpr std::array kNames{"init", "a lone call", "graph capture", "the batches", "teardown"};
+  return kNames.at(static_cast<std::size_t>(phase));
+}
+
 void post(Board& board, const Job& job) {
   board.library.assign(job.library);
   board.method = job.method;
@@ -51,7 +56,9 @@ std::string watch(const Job& job, const Board& board, std::deque<Process>& worke
     for (Process& worker : workers) {
       worker.poll();
       const auto& ending = worker.ending();
-      if (ending && ending->status != 0) return "a worker " + ending->text;
+      if (ending && ending->status != 0) {
+        return fmt::format("a worker {} during {}", ending->text, name_of(board.phase));
+      }
       if (!ending) ++running;
     }
     if (running == 0) return board.finished == job.cells.size() ? "" : "the workers left early";
@@ -59,7 +66,8 @@ std::string watch(const Job& job, const Board& board, std::deque<Process>& worke
     const std::size_t steps = board.finished + (board.started ? 1 : 0);
     if (std::exchange(steps_seen, steps) != steps) last_step = Clock::now();
     if (Clock::now() - last_step > std::chrono::duration<double>(job.timeout)) {
-      return fmt::format("hung: nothing finished in {} s (--timeout)", job.timeout);
+      return fmt::format("hung during {}: nothing finished in {} s (--timeout)", name_of(board.phase),
+                         job.timeout);
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }

@@ -61,12 +61,26 @@ ncclUniqueId Library::unique_id() const {
   return id;
 }
 
+std::shared_ptr<std::byte> Library::allocate(std::size_t bytes) const {
+  if (MemAlloc == nullptr || MemFree == nullptr || CommRegister == nullptr) {
+    fail(Status::invalid_argument, "--register needs ncclMemAlloc and ncclCommRegister, from NCCL 2.19 on");
+  }
+  void* address = nullptr;
+  check(MemAlloc(&address, bytes), "ncclMemAlloc");
+  return {static_cast<std::byte*>(address), MemFree};
+}
+
 Caller::Caller(const Library& library, const ncclUniqueId& id, int rank, int ranks, gpu::StreamHandle stream)
     : library_(library), rank_(rank), stream_(static_cast<tuttiStream_t>(stream)) {
   library_.check(library_.CommInitRank(&comm_, ranks, id, rank), "ncclCommInitRank");
 }
 
 Caller::~Caller() { library_.CommDestroy(comm_); }
+
+void Caller::register_memory(std::span<std::byte> memory) const {
+  void* handle = nullptr;
+  library_.check(library_.CommRegister(comm_, memory.data(), memory.size(), &handle), "ncclCommRegister");
+}
 
 void Caller::enqueue(const Cell& cell, const std::vector<Operands>& calls) const {
   const char* name = cell.traits().name;

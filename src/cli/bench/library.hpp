@@ -1,6 +1,8 @@
 // A library with NCCL's ABI, opened at run time, and a communicator of it.
 #pragma once
 
+#include <memory>
+#include <span>
 #include <string>
 
 #include "base/immovable.hpp"
@@ -27,7 +29,8 @@
   X(Recv)
 
 // These are null in a library that lacks them.
-#define TUTTI_BENCH_NEWER_FUNCTIONS(X) X(GetLastError) X(Gather) X(Scatter)
+#define TUTTI_BENCH_NEWER_FUNCTIONS(X) \
+  X(GetLastError) X(Gather) X(Scatter) X(MemAlloc) X(MemFree) X(CommRegister)
 
 namespace tutti::cli {
 
@@ -39,6 +42,8 @@ struct Library {
   void check(ncclResult_t result, const char* what) const;
   [[nodiscard]] int version() const;
   [[nodiscard]] ncclUniqueId unique_id() const;
+  // Memory of the current device that suits registration.
+  [[nodiscard]] std::shared_ptr<std::byte> allocate(std::size_t bytes) const;
 
 #define TUTTI_POINTER(name) decltype(&nccl##name) name = nullptr;
   TUTTI_BENCH_FUNCTIONS(TUTTI_POINTER)
@@ -57,6 +62,8 @@ class Caller : Immovable {
   Caller(const Library& library, const ncclUniqueId& id, int rank, int ranks, gpu::StreamHandle stream);
   ~Caller();
 
+  // It stays registered as long as the communicator lives.
+  void register_memory(std::span<std::byte> memory) const;
   // Enqueues the cell's call once for each pair of buffers, as one group if there are several.
   void enqueue(const Cell& cell, const std::vector<Operands>& calls) const;
   // Throws if a call has failed since it was enqueued.

@@ -7,10 +7,12 @@
 namespace tutti::cli {
 
 struct Method {
-  bool eager = false;      // no graph, even on a GPU
-  std::size_t offset = 0;  // bytes from an aligned address to each buffer
-  int group = 1;           // calls in a group, each with buffers of its own
-  int iterations = 0;      // groups in a batch; 0 goes by size and speed
+  bool eager = false;       // no graph, even on a GPU
+  bool registered = false;  // buffers come from ncclMemAlloc and go to ncclCommRegister
+  bool bind = false;        // each rank's thread stays on one CPU
+  std::size_t offset = 0;   // bytes from an aligned address to each buffer
+  int group = 1;            // calls in a group, each with buffers of its own
+  int iterations = 0;       // groups in a batch; 0 goes by size and speed
   int batches = 5;
 };
 

@@ -27,17 +27,18 @@ double median(std::vector<double> values) {
 
 }  // namespace
 
-Rank::Rank(Board& board, gpu::Device& device, int rank)
+Rank::Rank(Board& board, const Library& library, gpu::Device& device, int rank)
     : board_(board),
+      library_(library),
       device_(device),
       rank_(rank),
       owned_stream_(device.info().vendor == gpu::Vendor::cpu ? nullptr : device.create_stream()),
       stream_(owned_stream_ ? owned_stream_->handle() : nullptr),
       start_(device.create_event(true)),
       stop_(device.create_event(true)),
-      buffers_(device, stream_, rank, board.method, largest_bytes(board)) {}
+      buffers_(library, device, stream_, rank, board.method, largest_bytes(board)) {}
 
-double Rank::join(const Library& library) {
+double Rank::join() {
   const bool launched = board_.local_rank >= 0;
   if (!launched) {
     team_ = std::make_unique<LocalTeam>(board_, rank_);
@@ -45,12 +46,14 @@ double Rank::join(const Library& library) {
   }
   const auto start = std::chrono::steady_clock::now();
   // Under a launcher NCCL_COMM_ID is set, so every rank derives the same id.
-  if (launched || rank_ == 0) board_.id = library.unique_id();
+  if (launched || rank_ == 0) board_.id = library_.unique_id();
   if (!launched) team_->barrier();
-  caller_.emplace(library, board_.id, rank_, board_.ranks, stream_);
+  caller_.emplace(library_, board_.id, rank_, board_.ranks, stream_);
+  if (board_.method.registered) buffers_.register_with(*caller_);
   if (launched) team_ = std::make_unique<LaunchedTeam>(device_, stream_, *caller_, rank_, board_.ranks);
   team_->barrier();
 
+  board_.phase = Phase::lone_call;
   const Cell cell = first_call(board_.ranks);
   const std::uint64_t wrong = count_wrong(cell, eager(cell, 1));
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
@@ -61,10 +64,13 @@ double Rank::join(const Library& library) {
 
 Sample Rank::measure(const Cell& cell) {
   // A lone call comes first: it warms up, and its predecessor leaves no right answer in the library's slots.
+  board_.phase = Phase::lone_call;
   std::uint64_t wrong = count_wrong(cell, eager(cell, 1));
 
   const int iterations = choose_iterations(cell);
+  board_.phase = Phase::capture;
   const Launch batch = record(cell, iterations);
+  board_.phase = Phase::batches;
   if (!uses_graphs()) time(batch, false);
   std::vector<double> times(board_.method.batches);
   for (double& seconds : times) seconds = time(batch, uses_graphs()) / iterations / board_.method.group;
@@ -76,6 +82,7 @@ Sample Rank::measure(const Cell& cell) {
 
 void Rank::leave() {
   team_->barrier();
+  board_.phase = Phase::teardown;
   graphs_.clear();
   team_->barrier();
 }

@@ -18,10 +18,10 @@ namespace tutti::cli {
 
 class Rank : Immovable {
  public:
-  Rank(Board& board, gpu::Device& device, int rank);
+  Rank(Board& board, const Library& library, gpu::Device& device, int rank);
 
   // Makes the communicator, and returns the time from there to the first checked result.
-  double join(const Library& library);
+  double join();
   // The median over the batches of the slowest rank's time for a call.
   Sample measure(const Cell& cell);
   // Returns when every rank is ready to be destroyed.
@@ -40,6 +40,7 @@ class Rank : Immovable {
   void finish();
 
   Board& board_;
+  const Library& library_;
   gpu::Device& device_;
   int rank_;
   std::unique_ptr<gpu::Stream> owned_stream_;  // CPU ranks use the null stream

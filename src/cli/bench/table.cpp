@@ -131,6 +131,8 @@ std::string describe_setup(const Results& results) {
       start->devices == 0 ? "CPU ranks" : fmt::format("{} x {}", start->devices, start->device);
   text +=
       fmt::format("; ranks are {}; {}", results.ranks_are, start->graphs ? "replayed graphs" : "no graph");
+  if (results.method.registered) text += "; registered buffers";
+  if (results.method.bind) text += "; bound to CPUs";
   if (results.method.group > 1) text += fmt::format("; groups of {} calls", results.method.group);
   if (results.method.offset > 0)
     text += fmt::format("; buffers {} bytes off alignment", results.method.offset);

@@ -1,5 +1,6 @@
 #include "cli/bench/worker.hpp"
 
+#include <sched.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -27,6 +28,17 @@ gpu::Backend& choose_backend() {
   }
 }
 
+// Deals out the CPUs that the process may use, in order.
+void bind_thread(int local_rank) {
+  cpu_set_t allowed;
+  if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0) fail_errno("cannot list the CPUs");
+  int skip = local_rank % CPU_COUNT(&allowed);
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &allowed) && skip-- != 0) CPU_CLR(cpu, &allowed);
+  }
+  if (::sched_setaffinity(0, sizeof allowed, &allowed) != 0) fail_errno("cannot bind the rank to a CPU");
+}
+
 // Peers may be waiting for this rank on the device, so destructors would hang: the process just ends.
 [[noreturn]] void give_up(Board& board, const std::string& reason) {
   if (board.failed.exchange(true)) {
@@ -40,13 +52,16 @@ gpu::Backend& choose_backend() {
 
 void play(Board& board, const Library& library, gpu::Backend& backend, int number) {
   const bool launched = board.local_rank >= 0;
+  const int local_rank = launched ? board.local_rank : number;
   const bool reports = launched || number == 0;
   std::optional<Rank> rank;
   try {
-    gpu::Device& device = backend.device((launched ? board.local_rank : number) % backend.device_count());
+    gpu::Device& device = backend.device(local_rank % backend.device_count());
     device.select();
-    rank.emplace(board, device, number);
-    const double start_seconds = rank->join(library);
+    rank.emplace(board, library, device, number);
+    const double start_seconds = rank->join();
+    // Only now, so that the library's own threads have not inherited the binding.
+    if (board.method.bind) bind_thread(local_rank);
     if (reports) {
       board.device.assign(device.info().name);
       board.devices = device.info().vendor == gpu::Vendor::cpu ? 0 : backend.device_count();
