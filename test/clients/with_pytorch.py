@@ -233,6 +233,14 @@ def coalesced_and_asynchronous(device):
 
 
 @check
+def split_group(device):
+    both = dist.split_group(split_ranks=[[0, 1]])
+    check_sum(device, group=both)
+    check_sum(device, group=dist.split_group(split_ranks=[[0], [1]]), members=[RANK])
+    dist.destroy_process_group(both)
+
+
+@check
 def new_group(device):
     both, alone = dist.new_group([0, 1]), dist.new_group([1])
     check_sum(device, group=both)
@@ -242,14 +250,7 @@ def new_group(device):
         result = data[RANK].clone()
         dist.all_reduce(result, group=alone)
         same(result, data[RANK], "alone:")
-    dist.destroy_process_group(both)
-
-
-@check
-def split_group(device):
-    both = dist.split_group(split_ranks=[[0, 1]])
-    check_sum(device, group=both)
-    check_sum(device, group=dist.split_group(split_ranks=[[0], [1]]), members=[RANK])
+        dist.destroy_process_group(alone)
     dist.destroy_process_group(both)
 
 
