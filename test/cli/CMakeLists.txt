@@ -1,8 +1,8 @@
+tutti_test(cli tutti_cli)
+
 if(NOT TARGET tutti)
   return()
 endif()
-
-tutti_test(cli tutti_cli)
 
 add_library(faulty_library MODULE faulty_library.c)
 target_link_libraries(faulty_library PRIVATE tutti tutti_headers)

@@ -3,17 +3,19 @@
 #include <cmath>
 #include <utility>
 
+#include "base/text.hpp"
 #include "cli/bench/report.hpp"
 
 namespace tutti::cli {
 namespace {
 
+using text::join;
 using Json = std::string;
 using Members = std::vector<std::pair<std::string, Json>>;
 
-Json quote(std::string_view text) {
+Json quote(std::string_view words) {
   Json json = "\"";
-  for (const char letter : text) {
+  for (const char letter : words) {
     const bool special = letter == '"' || letter == '\\' || static_cast<unsigned char>(letter) < ' ';
     json += special ? fmt::format("\\u{:04x}", static_cast<int>(letter)) : std::string(1, letter);
   }
@@ -23,12 +25,6 @@ Json quote(std::string_view text) {
 Json number(double value) { return std::isfinite(value) ? fmt::format("{:.6g}", value) : "null"; }
 
 Json boolean(bool value) { return value ? "true" : "false"; }
-
-std::string join(const std::vector<Json>& items, std::string_view separator) {
-  std::string text;
-  for (const Json& item : items) text.append(text.empty() ? "" : separator).append(item);
-  return text;
-}
 
 Json array(const std::vector<Json>& items) {
   return items.empty() ? "[]" : "[\n  " + join(items, ",\n  ") + "]";

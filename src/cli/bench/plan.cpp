@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "cli/bench/board.hpp"
 #include "cli/bench/units.hpp"
 #include "cli/paths.hpp"
@@ -100,12 +101,6 @@ void add_sweep(std::vector<Cell>& cells, Cell cell, const std::vector<std::size_
   }
 }
 
-std::string join(const std::vector<std::string>& settings) {
-  std::string text;
-  for (const std::string& words : settings) text += text.empty() ? words : " " + words;
-  return text;
-}
-
 void apply_setting(Environment& environment, std::string_view word, int ranks) {
   const std::size_t equals = word.find('=');
   const std::string_view target = word.substr(0, equals);
@@ -158,24 +153,20 @@ std::vector<Column> plan_columns(const BenchOptions& options) {
     columns.push_back(
         {.name = fmt::format("tutti{}", columns.size() + 1), .library = tutti, .tries = {variant}});
   }
-  std::vector<std::string> tries{join(options.peer_settings)};
-  for (const std::string& extra : options.peer_tries) tries.push_back(join({tries.front(), extra}));
+  std::vector<std::string> tries{text::join(options.peer_settings, " ")};
+  for (const std::string& extra : options.peer_tries) tries.push_back(tries.front() + " " + extra);
   for (std::size_t index = 0; index < options.peers.size(); ++index) {
     const std::string name = index == 0 ? "peer" : fmt::format("peer{}", index + 1);
     columns.push_back({.name = name, .library = options.peers[index], .peer = true, .tries = tries});
   }
   // A mistake should show now, not after minutes of measuring.
-  for (const Column& column : columns) parse_settings(join(column.tries), 0);
+  for (const Column& column : columns) parse_settings(text::join(column.tries, " "), 0);
   return columns;
 }
 
-Environment parse_settings(std::string_view text, int ranks) {
+Environment parse_settings(std::string_view words, int ranks) {
   Environment environment;
-  while (!text.empty()) {
-    const std::string_view word = text.substr(0, text.find_first_of(" \t\n"));
-    if (!word.empty()) apply_setting(environment, word, ranks);
-    text.remove_prefix(std::min(word.size() + 1, text.size()));
-  }
+  for (const std::string_view word : text::split(words, " \t\n")) apply_setting(environment, word, ranks);
   return environment;
 }
 

@@ -31,6 +31,6 @@ std::vector<Cell> plan_cells(const BenchOptions& options, int ranks);
 std::vector<Column> plan_columns(const BenchOptions& options);
 
 // Reads words such as "A=1 B@4=2", where B is set only for 4 ranks. A later word wins.
-Environment parse_settings(std::string_view text, int ranks);
+Environment parse_settings(std::string_view words, int ranks);
 
 }  // namespace tutti::cli

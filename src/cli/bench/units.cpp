@@ -1,10 +1,10 @@
 #include "cli/bench/units.hpp"
 
 #include <array>
-#include <cctype>
 #include <charconv>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 
 namespace tutti::cli {
 namespace {
@@ -13,17 +13,11 @@ constexpr std::array<std::string_view, 5> kUnits{"B", "KiB", "MiB", "GiB", "TiB"
 // Leaves room to multiply by the largest group without overflow.
 constexpr std::size_t kLargestSize = std::size_t{1} << 44;
 
-std::string lower(std::string_view text) {
-  std::string result(text);
-  for (char& letter : result) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return result;
-}
-
 bool spells(std::string_view suffix, std::size_t power) {
-  const std::string given = lower(suffix);
-  const std::string unit = lower(kUnits.at(power));
+  const std::string given = text::upper(suffix);
+  const std::string unit = text::upper(kUnits.at(power));
   if (power == 0) return given.empty() || given == unit;
-  return given == unit || given == unit.substr(0, 1) || given == unit.substr(0, 1) + "b";
+  return given == unit || given == unit.substr(0, 1) || given == unit.substr(0, 1) + "B";
 }
 
 }  // namespace
