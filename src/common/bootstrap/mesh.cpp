@@ -32,7 +32,8 @@ class Joining : Immovable {
   }
 
   std::unique_ptr<Mesh> alone(std::stop_token stop) {
-    if (const std::unique_lock lock(service_mutex()); lock) {
+    {
+      const std::lock_guard lock(service_mutex());
       self_.secret = random_digest();
       node_ = std::make_shared<Node>(service_.gate(), self_);
       node_->set_directory({self_.contact});

@@ -173,6 +173,22 @@ TEST_P(AnyLayout, ReachesSurvivorsWhoseNeighboursHaveAllLeft) {
   });
 }
 
+TEST_P(AnyLayout, AFloodGetsThroughWhileItsOriginAndMostOthersLeave) {
+  run_ranks(GetParam(), 12, [](Rank& r) {
+    Witness witness;
+    auto mesh = r.join();
+    r.meet();
+    if (r.rank == 6) {
+      witness.listen(*mesh);
+      EXPECT_EQ(std::ranges::count(witness.events(12), "0 says bye"), 1);
+    } else if (r.rank == 0) {
+      mesh->flood(Topic::watchdog, to_bytes("bye"));
+    }
+    mesh.reset();
+    r.meet();
+  });
+}
+
 TEST_P(AnyLayout, KeepsMessagesForAMeshThatIsDerivedLater) {
   run_ranks(GetParam(), 4, [](Rank& r) {
     auto parent = r.join();

@@ -8,12 +8,6 @@
 #include <csignal>
 #include <thread>
 
-// A forked rank starts a service thread of its own.
-// NOLINTNEXTLINE(bugprone-reserved-identifier)
-extern "C" __attribute__((visibility("default"))) const char* __tsan_default_options() {
-  return "die_after_fork=0";
-}
-
 namespace tutti::bootstrap {
 namespace {
 
@@ -65,9 +59,13 @@ Rank::Rank(int own_rank, int ranks, Layout layout, Shared& shared)
   }
 }
 
-void Rank::meet() {
+void Rank::arrive() {
   ++shared_.arrivals;
   ++meetings_;
+}
+
+void Rank::meet() {
+  arrive();
   ASSERT_TRUE(eventually([this] { return shared_.arrivals >= meetings_ * size; }));
 }
 

@@ -31,6 +31,10 @@ class Rank {
 
   // A barrier of all ranks, outside the code under test.
   void meet();
+  // Lets the others pass the next barrier, without waiting for them.
+  void arrive();
+  // At all barriers so far.
+  [[nodiscard]] int arrivals() const { return shared_.arrivals; }
   // Rank 0 makes it.
   UniqueId share_id();
   [[nodiscard]] std::unique_ptr<Mesh> join(const UniqueId& id) const;

@@ -1,10 +1,9 @@
 #include "bootstrap/net/gate.hpp"
 
+#include <sys/eventfd.h>
 #include <sys/resource.h>
 
 #include <algorithm>
-
-#include "base/log.hpp"
 
 namespace tutti::bootstrap {
 namespace {
@@ -13,6 +12,9 @@ using namespace std::chrono_literals;
 
 // A real caller that is dropped for either limit calls again.
 constexpr Duration kTimeToAnswer = 10s;
+
+constexpr Duration kPause = 10ms;
+constexpr int kPausesBeforeGivingUp = 50;
 
 std::size_t max_strangers() {
   constexpr rlim_t kMost = 256;
@@ -52,27 +54,34 @@ void Listener::accept_some() {
       if (count == 0 && errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) make_room();
       return;
     }
+    pauses_ = 0;
     gate_.challenge(std::move(socket));
   }
 }
 
 // The caller stays in the backlog, so the listener stays ready and must not be polled at once.
 void Listener::make_room() {
-  const int cause = errno;
-  pause_.start(10ms, [this] {
-    if (!gate_.strangers_.empty()) gate_.strangers_.pop_front();
+  pause_.start(kPause, [this] {
+    if (!gate_.strangers_.empty()) {
+      gate_.strangers_.pop_front();
+    } else if (++pauses_ >= kPausesBeforeGivingUp) {
+      gate_.spare_ = {};
+    }
     watch_.set(Interest::reading);
   });
   watch_.set(Interest::nothing);
-  if (!std::exchange(has_warned_, true)) {
-    log::alert("cannot accept a connection: {}; see ulimit -n", std::generic_category().message(cause));
-  }
+}
+
+bool Gate::keep_spare() {
+  if (!spare_) spare_ = Socket(eventfd(0, EFD_CLOEXEC));
+  return static_cast<bool>(spare_);
 }
 
 std::uint16_t Gate::listen(const Address& address) {
   for (const auto& [bound, listener] : listeners_) {
     if (bound == address) return listener->port();
   }
+  if (!keep_spare()) fail_errno("cannot listen on {}", address.text());
   return listeners_.emplace_back(address, std::make_unique<Listener>(*this, address)).second->port();
 }
 
@@ -103,13 +112,23 @@ void Gate::hear(Strangers::iterator stranger) {
   }
 }
 
-void Gate::judge(Socket socket, const Challenge& challenge, const Answer& answer) const {
+Verdict Gate::ask(Door& door, const Request& request) {
+  const Verdict verdict = door.consider(request);
+  if (verdict != Verdict::welcome || keep_spare()) return verdict;
+  door.on_exhaustion(request, {Status::system_error,
+                               fmt::format("process {} has no descriptor left to accept a connection with; "
+                                           "see ulimit -n",
+                                           getpid())});
+  return Verdict::no_such_door;
+}
+
+void Gate::judge(Socket socket, const Challenge& challenge, const Answer& answer) {
   const Request& request = answer.request;
   Door* door = find(request.door);
   Reply reply;
   if (door != nullptr) {
     const Secret secret = door->secret_for(request.key);
-    reply = proves(secret, challenge, answer) ? make_reply(secret, answer, door->consider(request))
+    reply = proves(secret, challenge, answer) ? make_reply(secret, answer, ask(*door, request))
                                               : Reply{.verdict = Verdict::wrong_secret};
   }
   if (socket.send_whole(bytes_of(reply)) && door != nullptr && reply.verdict == Verdict::welcome) {

@@ -15,9 +15,11 @@ class Gate;
 class Door : Immovable {
  public:
   [[nodiscard]] virtual Secret secret_for(std::uint64_t key) const = 0;
-  // Both see only requests that were proved. `admit` follows a welcome.
+  // These see only requests that were proved. `admit` follows a welcome.
   virtual Verdict consider(const Request& request) = 0;
   virtual void admit(const Request& request, Connection connection) = 0;
+  // Instead of `admit`, when this process has no descriptor to keep the connection with.
+  virtual void on_exhaustion(const Request& request, const Error& why) = 0;
 
  protected:
   Door(Gate& gate, std::uint64_t number);
@@ -42,7 +44,7 @@ class Listener : Immovable {
   Socket socket_;
   Watch watch_;
   Timer pause_;
-  bool has_warned_ = false;
+  int pauses_ = 0;  // in a row
 };
 
 class Gate : Immovable {
@@ -72,12 +74,15 @@ class Gate : Immovable {
 
   void challenge(Socket socket);
   void hear(Strangers::iterator stranger);
-  void judge(Socket socket, const Challenge& challenge, const Answer& answer) const;
+  void judge(Socket socket, const Challenge& challenge, const Answer& answer);
+  Verdict ask(Door& door, const Request& request);
+  bool keep_spare();
 
   Loop& loop_;
   std::unordered_map<std::uint64_t, Door*> doors_;
   std::vector<std::pair<Address, std::unique_ptr<Listener>>> listeners_;
   Strangers strangers_;  // the oldest first
+  Socket spare_;         // given up when descriptors run out, to learn who calls and fail that job at once
 };
 
 }  // namespace tutti::bootstrap

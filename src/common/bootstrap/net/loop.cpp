@@ -104,22 +104,27 @@ void Loop::run_watch(std::uint64_t id) {
 void Loop::run_timers() {
   const Clock::time_point now = Clock::now();
   while (!timers_.empty() && timers_.begin()->first <= now) {
-    const Task task = std::exchange(timers_.begin()->second->task_, nullptr);
-    timers_.erase(timers_.begin());
+    Timer& timer = *timers_.begin()->second;
+    const Task task = std::exchange(timer.task_, nullptr);
+    timer.idle_entry_ = timers_.extract(timer.entry_);
     run_guarded(task);
   }
 }
 
+Timer::Timer(Loop& loop)
+    : loop_(loop), idle_entry_(loop.timers_.extract(loop.timers_.emplace(Clock::time_point(), this))) {}
+
 void Timer::start(Duration delay, Task task) {
   stop();
-  entry_ = loop_.timers_.emplace(Clock::now() + delay, this);
+  idle_entry_.key() = Clock::now() + delay;
+  entry_ = loop_.timers_.insert(std::move(idle_entry_));
   task_ = std::move(task);
   loop_.wake_by(entry_->first);
 }
 
 void Timer::stop() {
   if (!is_running()) return;
-  loop_.timers_.erase(entry_);
+  idle_entry_ = loop_.timers_.extract(entry_);
   task_ = nullptr;
 }
 

@@ -65,7 +65,7 @@ class Loop : Immovable {
 // Runs a task once, unless it is stopped, restarted or destroyed first. The task may destroy its timer.
 class Timer : Immovable {
  public:
-  explicit Timer(Loop& loop) : loop_(loop) {}
+  explicit Timer(Loop& loop);
   ~Timer() { stop(); }
 
   void start(Duration delay, Task task);
@@ -77,6 +77,7 @@ class Timer : Immovable {
 
   Loop& loop_;
   Loop::Timers::iterator entry_;
+  Loop::Timers::node_type idle_entry_;  // so that starting needs no memory, and destructors can do it
   Task task_;
 };
 

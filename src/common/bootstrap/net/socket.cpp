@@ -44,11 +44,13 @@ void Socket::close_inherited() noexcept {
 Socket Socket::start_connecting(const Address& address) {
   const NativeAddress native(address);
   Socket socket = open_for(native);
-  if (socket && ::connect(socket.get(), native.get(), native.size) != 0 && errno != EINPROGRESS) {
-    const int cause = errno;
-    socket = {};
-    errno = cause;
-  }
+  if (!socket) return socket;
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);  // or its port could be the one that NCCL_COMM_ID needs
+  int cause = ::connect(socket.get(), native.get(), native.size) == 0 || errno == EINPROGRESS ? 0 : errno;
+  // A call to a port of this host on which nobody listens yet can be given that very port, and answer itself.
+  if (cause == 0 && address.port != 0 && socket.port() == address.port) cause = EAGAIN;
+  if (cause != 0) socket = {};
+  errno = cause;
   return socket;
 }
 

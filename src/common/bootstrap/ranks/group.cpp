@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/log.hpp"
-
 namespace tutti::bootstrap {
 namespace {
 
@@ -35,6 +33,7 @@ Group::Group(Node& node, std::uint64_t key, std::vector<int> node_ranks, std::sh
       roster_(std::move(node_ranks), node.self().rank),
       mailbox_(std::move(mailbox)),
       is_reported_(static_cast<std::size_t>(roster_.size())),
+      streams_(node, key, *mailbox_),
       meeting_(node.gate().loop()),
       reporting_(node.gate().loop()),
       leaving_(node.gate().loop()) {
@@ -75,12 +74,14 @@ void Group::flood(Tray tray, ByteView bytes) {
 }
 
 void Group::spread(int from, Flood flood) {
-  const bool is_own = from == roster_.rank();
   for (const int peer : audience()) {
-    if (peer == from) continue;
-    post(peer, {.kind = Kind::flood, .topic = flood.topic, .wants_receipt = is_own, .bytes = flood.bytes});
+    if (peer != from) pass_on(peer, flood);
   }
   floods_.remember(std::move(flood));
+}
+
+void Group::pass_on(int peer, const Flood& flood) {
+  post(peer, {.kind = Kind::flood, .topic = flood.topic, .wants_receipt = true, .bytes = flood.bytes});
 }
 
 void Group::on_frame(int node_rank, Frame frame) {
@@ -159,9 +160,7 @@ void Group::report_due() {
 void Group::report(int rank, Departure how) {
   is_reported_[static_cast<std::size_t>(rank)] = true;
   mailbox_->put_departure(rank, how);
-  for (auto next = streams_.begin(); next != streams_.end();) {
-    if (const auto stream = next++; stream->peer == rank) finish(stream, {});
-  }
+  streams_.abandon(rank);
   if (unconfirmed_.erase(rank) != 0) settle();
 }
 
@@ -172,10 +171,7 @@ void Group::meet_neighbours() {
   const std::vector<int> known = std::exchange(neighbours_, roster_.neighbours());
   for (const int peer : neighbours_) {
     if (std::ranges::count(known, peer) != 0) continue;
-    for (const Flood& flood : floods_.recent()) {
-      const bool is_own = Reader(flood.bytes).get<int>() == roster_.rank();
-      post(peer, {.kind = Kind::flood, .topic = flood.topic, .wants_receipt = is_own, .bytes = flood.bytes});
-    }
+    for (const Flood& flood : floods_.recent()) pass_on(peer, flood);
     post(peer, {.kind = Kind::departures, .bytes = departures_});
   }
 }
@@ -195,11 +191,16 @@ void Group::on_receipt(int peer) {
 void Group::leave() {
   phase_ = Phase::leaving;
   streams_.clear();
-  leaving_.start(kTimeForLastMessages, [this] { announce(); });
+  leaving_.start(kTimeForLastMessages, [this] {
+    announce();
+    settle();
+  });
   settle();
 }
 
 void Group::settle() {
+  // The neighbours that were given a flood may have left without passing it on.
+  if (meeting_.is_running() && !floods_.recent().empty()) meet_neighbours();
   if (!unconfirmed_.empty()) return;
   if (phase_ == Phase::leaving) announce();
   if (phase_ == Phase::gone) leaving_.start({}, [this] { node_.close(key_); });
@@ -212,30 +213,8 @@ void Group::announce() {
 }
 
 void Group::open_stream(int peer, Bytes greeting) {
-  const Contact& contact = node_.contact(roster_.to_node(peer));
-  Dial::Plan plan = node_.self().plan_tcp(contact, contact.door);
-  plan.request.key = key_;
-  plan.request.is_stream = 1;
-  plan.request.set_greeting(greeting);
-  const auto stream = streams_.emplace(streams_.end());
-  stream->peer = peer;
-  stream->greeting = std::move(greeting);
-  if (!roster_.is_present(peer)) return finish(stream, {});
-  const auto on_success = [this, stream](Connection connection) {
-    finish(stream, connection.socket.release());
-  };
-  const auto on_failure = [this, stream, &contact](const DialFailure& failure) {
-    log::warn("cannot open a stream to {}: {}", name_rank(stream->peer, contact.member), failure.detail);
-    finish(stream, {});
-  };
-  stream->dial.emplace(node_.gate(), std::move(plan), Dial::Handlers{on_success, on_failure});
-}
-
-void Group::finish(std::list<Stream>::iterator stream, Descriptor socket) {
-  Message message{.bytes = std::move(stream->greeting)};
-  message.descriptors.push_back(std::move(socket));
-  mailbox_->put(kStreamTray, stream->peer, std::move(message));
-  streams_.erase(stream);
+  streams_.open(peer, node_.contact(roster_.to_node(peer)), std::move(greeting));
+  if (!roster_.is_present(peer)) streams_.abandon(peer);
 }
 
 }  // namespace tutti::bootstrap

@@ -2,15 +2,14 @@
 //
 // Floods and departures are news. A rank passes news on, when it first hears it, over every link that it has
 // within the mesh, so news of a cause is never overtaken by news of its effect. A rank that gains a neighbour
-// tells it what it may have missed.
+// tells it what it may have missed, and one that leaves first sees its floods into a neighbour's hands.
 #pragma once
-
-#include <list>
 
 #include "bootstrap/ranks/floods.hpp"
 #include "bootstrap/ranks/mailbox.hpp"
 #include "bootstrap/ranks/node.hpp"
 #include "bootstrap/ranks/roster.hpp"
+#include "bootstrap/ranks/streams.hpp"
 
 namespace tutti::bootstrap {
 
@@ -45,16 +44,12 @@ class Group : Immovable {
     bool is_first_hand = false;  // so no message of the rank can still be on its way
     Clock::time_point due;
   };
-  struct Stream {
-    int peer = 0;
-    Bytes greeting;
-    std::optional<Dial> dial;
-  };
 
   void post(int peer, Frame frame);
   [[nodiscard]] std::vector<int> audience() const;
   void on_news(int peer, const Frame& frame);
   void spread(int from, Flood flood);
+  void pass_on(int peer, const Flood& flood);
   void hear(int from, int rank, Departure how, bool is_first_hand);
   void report_due();
   void report(int rank, Departure how);
@@ -62,7 +57,6 @@ class Group : Immovable {
   void on_receipt(int peer);
   void settle();
   void announce();
-  void finish(std::list<Stream>::iterator stream, Descriptor socket);
 
   Node& node_;
   std::uint64_t key_;
@@ -77,7 +71,7 @@ class Group : Immovable {
   std::deque<Notice> unreported_;
   std::vector<bool> is_reported_;
   std::map<int, std::size_t> unconfirmed_;  // frames, by peer
-  std::list<Stream> streams_;
+  Streams streams_;
   Timer meeting_;
   Timer reporting_;
   Timer leaving_;

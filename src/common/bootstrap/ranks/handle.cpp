@@ -34,15 +34,12 @@ class Handle final : public Mesh {
         group_(node.open(key, std::move(node_ranks), mailbox_)) {}
 
   ~Handle() override {
+    if (is_inherited()) return;
     try {
-      if (is_inherited()) {
-        // Its locks and waiters are those of threads that this process does not have.
-        static auto& abandoned = *new std::vector<std::shared_ptr<Mailbox>>;
-        abandoned.push_back(std::move(mailbox_));
-        return;
-      }
       mailbox_->close();
-      if (const auto lock = enter(); lock) group_.leave();
+      std::unique_lock lock(service_mutex());
+      group_.leave();
+      lock.unlock();
       mailbox_->linger(kLinger);
     } catch (const std::exception& error) {
       log::write_alert(error.what());

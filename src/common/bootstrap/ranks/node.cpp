@@ -23,19 +23,22 @@ Group& Node::open(std::uint64_t key, std::vector<int> ranks, std::shared_ptr<Mai
       *groups_.emplace(key, std::make_unique<Group>(*this, key, std::move(ranks), std::move(mailbox)))
            .first->second;
   keep_alive_ = shared_from_this();
+  try {
+    catch_up(group, key);
+  } catch (const std::exception&) {
+    group.mark_aborted();
+    group.leave();
+    throw;
+  }
+  return group;
+}
+
+void Node::catch_up(Group& group, std::uint64_t key) {
   if (auto early = early_.extract(key)) {
     early_frames_ -= early.mapped().size();
-    for (auto& [rank, frame] : early.mapped()) {
-      try {
-        group.on_frame(rank, std::move(frame));
-      } catch (const Error& error) {
-        log::alert("dropped a control connection: {}", error.what());
-        lose(rank, Departure::died);
-      }
-    }
+    for (auto& [rank, frame] : early.mapped()) group.on_frame(rank, std::move(frame));
   }
   for (const auto& [rank, how] : lost_) group.on_link_lost(rank, how);
-  return group;
 }
 
 void Node::close(std::uint64_t key) {
@@ -101,6 +104,11 @@ void Node::admit(const Request& request, Connection connection) {
   route(request.rank, std::move(frame));
 }
 
+// A stream that fails is its opener's to report.
+void Node::on_exhaustion(const Request& request, const Error& why) {
+  if (request.is_stream == 0) cut_off(why);
+}
+
 void Node::attach(int rank, Connection connection) {
   auto link = connection.to_link(gate_.loop(), self_.peer_timeout);
   link->start({[this, rank](Frame frame) { on_frame(rank, std::move(frame)); },
@@ -124,8 +132,11 @@ void Node::on_frame(int rank, Frame frame) {
     fail(Status::remote_error, "rank {} sent a frame of kind {} out of place", rank,
          static_cast<int>(frame.kind));
   }
-  if (frame.wants_receipt) send(rank, {.kind = Kind::receipt, .key = frame.key});
+  const bool wants_receipt = frame.wants_receipt;
+  const std::uint64_t key = frame.key;
   route(rank, std::move(frame));
+  // Afterwards, so that the sender first hears if the mesh has closed here.
+  if (wants_receipt) send(rank, {.kind = Kind::receipt, .key = key});
 }
 
 void Node::route(int rank, Frame frame) {
@@ -134,8 +145,8 @@ void Node::route(int rank, Frame frame) {
     group->second->on_frame(rank, std::move(frame));
   } else if (const auto closed = closed_.find(key); closed != closed_.end()) {
     // The sender has not heard yet, or it would not write.
-    const bool is_waiting = frame.kind == Kind::message || frame.kind == Kind::departures;
-    if (is_waiting) send(rank, leave_frame(key, closed->second));
+    if (frame.kind != Kind::leave && frame.kind != Kind::receipt)
+      send(rank, leave_frame(key, closed->second));
   } else {
     if (early_frames_ == kMaxEarlyFrames)
       fail(Status::remote_error, "rank {} writes to unknown meshes", rank);

@@ -36,6 +36,7 @@ class Node final : public Door, public std::enable_shared_from_this<Node> {
   [[nodiscard]] Secret secret_for(std::uint64_t /*key*/) const override { return self_.secret; }
   Verdict consider(const Request& request) override;
   void admit(const Request& request, Connection connection) override;
+  void on_exhaustion(const Request& request, const Error& why) override;
 
  private:
   struct Peer {
@@ -44,6 +45,7 @@ class Node final : public Door, public std::enable_shared_from_this<Node> {
     std::vector<Frame> waiting;
   };
 
+  void catch_up(Group& group, std::uint64_t key);
   void dial(int rank, Peer& peer);
   void attach(int rank, Connection connection);
   void on_dial_failure(int rank, const DialFailure& failure);

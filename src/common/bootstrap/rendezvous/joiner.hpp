@@ -26,6 +26,7 @@ class Joiner final : public Door {
   [[nodiscard]] Secret secret_for(std::uint64_t /*key*/) const override { return self_.secret; }
   Verdict consider(const Request& request) override;
   void admit(const Request& request, Connection connection) override;
+  void on_exhaustion(const Request& /*request*/, const Error& why) override { give_up(why); }
 
  private:
   [[nodiscard]] Dial::Plan plan_call_to_root(const Invitation& invitation) const;

@@ -16,6 +16,7 @@ class Root : Immovable {
 
   Verdict consider(const Request& request);
   void admit(const Request& request, Connection connection);
+  void refuse_all(const Error& error);
   [[nodiscard]] bool is_over() const { return for_latecomers_.has_value(); }
 
  private:
@@ -25,7 +26,6 @@ class Root : Immovable {
   void on_end(int rank, LinkEnd how);
   void count_attached();
   [[nodiscard]] Error who_is_missing() const;
-  void refuse_all(const Error& error);
   void conclude(const Error& for_latecomers);
 
   Loop& loop_;
@@ -46,6 +46,9 @@ class IdDoor final : public Door {
   [[nodiscard]] Secret secret_for(std::uint64_t key) const override;
   Verdict consider(const Request& request) override;
   void admit(const Request& request, Connection connection) override;
+  void on_exhaustion(const Request& request, const Error& why) override {
+    roots_.at(request.key).refuse_all(why);
+  }
 
  private:
   void forget_old_roots();
@@ -64,6 +67,7 @@ class AddressDoor final : public Door {
   [[nodiscard]] Secret secret_for(std::uint64_t /*key*/) const override { return secret_; }
   Verdict consider(const Request& request) override;
   void admit(const Request& request, Connection connection) override;
+  void on_exhaustion(const Request& /*request*/, const Error& why) override { root_.refuse_all(why); }
 
  private:
   Secret secret_;

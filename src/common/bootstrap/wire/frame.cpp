@@ -1,5 +1,7 @@
 #include "bootstrap/wire/frame.hpp"
 
+#include <algorithm>
+
 namespace tutti::bootstrap {
 namespace {
 
@@ -24,13 +26,15 @@ void check(const Header& header) {
 }  // namespace
 
 void encode(const Frame& frame, Bytes& out) {
-  append(out, bytes_of(Header{.size = static_cast<std::uint32_t>(frame.bytes.size()),
-                              .kind = frame.kind,
-                              .topic = frame.topic,
-                              .descriptors = static_cast<std::uint8_t>(frame.descriptors.size()),
-                              .wants_receipt = static_cast<std::uint8_t>(frame.wants_receipt),
-                              .key = frame.key}));
-  append(out, frame.bytes);
+  const Header header{.size = static_cast<std::uint32_t>(frame.bytes.size()),
+                      .kind = frame.kind,
+                      .topic = frame.topic,
+                      .descriptors = static_cast<std::uint8_t>(frame.descriptors.size()),
+                      .wants_receipt = static_cast<std::uint8_t>(frame.wants_receipt),
+                      .key = frame.key};
+  // In one step, so that a lack of memory leaves no half frame behind.
+  const auto start = out.insert(out.end(), sizeof(header) + frame.bytes.size(), std::byte{});
+  std::ranges::copy(frame.bytes, std::ranges::copy(bytes_of(header), start).out);
 }
 
 std::optional<Frame> FrameParser::next() {

@@ -1,0 +1,35 @@
+// The bulk connections that one rank of a mesh is opening.
+#pragma once
+
+#include <list>
+
+#include "bootstrap/ranks/mailbox.hpp"
+#include "bootstrap/ranks/node.hpp"
+
+namespace tutti::bootstrap {
+
+// Each ends in the mailbox, with its socket or with an empty descriptor.
+class Streams : Immovable {
+ public:
+  Streams(Node& node, std::uint64_t key, Mailbox& mailbox) : node_(node), key_(key), mailbox_(mailbox) {}
+
+  void open(int peer, const Contact& contact, Bytes greeting);
+  void abandon(int peer);
+  void clear() { streams_.clear(); }
+
+ private:
+  struct Stream {
+    int peer = 0;
+    Bytes greeting;
+    std::optional<Dial> dial;
+  };
+
+  void finish(std::list<Stream>::iterator stream, Descriptor socket);
+
+  Node& node_;
+  std::uint64_t key_;
+  Mailbox& mailbox_;
+  std::list<Stream> streams_;
+};
+
+}  // namespace tutti::bootstrap
