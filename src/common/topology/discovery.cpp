@@ -15,6 +15,7 @@
 #include "topology/files.hpp"
 #include "topology/hwloc_reader.hpp"
 #include "topology/sysfs.hpp"
+#include "topology/xml_check.hpp"
 
 namespace tutti::topology {
 namespace {
@@ -35,11 +36,11 @@ Machine load_file(const std::string& path) {
   const std::string setting = "TUTTI_TOPO_FILE=" + text::printable(path);
   const auto xml = read_file(path);
   if (!xml) fail_errno("cannot read {}", setting);
-  std::optional<Machine> machine = read_xml(*xml);
+  const auto fault = find_xml_fault(*xml);
+  std::optional<Machine> machine = fault ? std::nullopt : read_xml(*xml);
   if (!machine) {
-    const bool for_nccl = xml->find("<system") != std::string::npos;
-    fail(Status::invalid_usage, "{} is {}; `lstopo --of xml` writes such a file", setting,
-         for_nccl ? "in NCCL's format and not hwloc XML" : "not valid hwloc XML");
+    fail(Status::invalid_usage, "{} is not valid hwloc XML, such as `lstopo --of xml` writes: {}", setting,
+         fault.value_or("HWLOC_XML_VERBOSE=1 shows why"));
   }
   return *std::move(machine);
 }
@@ -75,27 +76,41 @@ class Sources {
   std::set<PciAddress> asked_;
 };
 
+std::set<PciAddress> distinct(std::span<const std::string> ids) {
+  std::set<PciAddress> addresses;
+  for (const std::string& id : ids) {
+    if (!id.empty()) addresses.insert(PciAddress::parse(id));
+  }
+  return addresses;
+}
+
 }  // namespace
 
 Machine discover(const Settings& settings, std::span<const std::string> gpus) {
   static Sources& sources = *new Sources;  // outlives the threads that run during exit
   Machine machine = sources.machine(settings.topo_file);
 
-  std::set<PciAddress> distinct;
+  const std::set<PciAddress> addresses = distinct(gpus);
   std::vector<PciAddress> maybe_nvidia;
-  for (const std::string& id : gpus) {
-    if (id.empty()) continue;
-    const PciAddress gpu = PciAddress::parse(id);
-    if (!distinct.insert(gpu).second) continue;
+  for (const PciAddress gpu : addresses) {
     if (machine.find(gpu) == nullptr) {
-      if (!settings.topo_file.empty()) log::warn("TUTTI_TOPO_FILE={} lacks GPU {}", settings.topo_file, id);
+      if (!settings.topo_file.empty())
+        log::warn("TUTTI_TOPO_FILE={} lacks GPU {}", settings.topo_file, gpu.text());
       machine.devices.push_back({.address = gpu});
     }
     if (machine.find(gpu)->vendor != kAmdGpuVendor) maybe_nvidia.push_back(gpu);
   }
-  if (settings.topo_file.empty() && machine.links.empty() && distinct.size() > 1) {
+  if (settings.topo_file.empty() && machine.links.empty() && addresses.size() > 1) {
     machine.links = sources.links_from_drivers(maybe_nvidia);
   }
+  return machine;
+}
+
+Machine discover_gpus(const Settings& settings, std::span<const std::string> gpus) {
+  const std::set<PciAddress> addresses = distinct(gpus);
+  if (addresses.size() > 1 || !settings.topo_file.empty()) return discover(settings, gpus);
+  Machine machine;
+  for (const PciAddress gpu : addresses) machine.devices.push_back(locate_gpu(gpu, kSysfs));
   return machine;
 }
 

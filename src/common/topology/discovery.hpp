@@ -16,4 +16,8 @@ namespace tutti::topology {
 // per process. hwloc reads the environment then, so make the first call on a caller's thread.
 Machine discover(const Settings& settings, std::span<const std::string> gpus = {});
 
+// As much of that as ranks that use no NIC need. With one GPU or none, that is the GPU's NUMA node and CPUs,
+// which spares hwloc's scan of the PCI bus: in a virtual machine it takes milliseconds for each device.
+Machine discover_gpus(const Settings& settings, std::span<const std::string> gpus);
+
 }  // namespace tutti::topology

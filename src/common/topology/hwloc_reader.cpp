@@ -22,11 +22,6 @@ Topology make_topology(unsigned long flags) {
   hwloc_topology_t topology = nullptr;
   if (hwloc_topology_init(&topology) != 0) return nullptr;
   hwloc_topology_set_flags(topology, flags | HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
-  hwloc_topology_set_all_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
-  hwloc_topology_set_type_filter(topology, HWLOC_OBJ_PACKAGE, HWLOC_TYPE_FILTER_KEEP_ALL);
-  hwloc_topology_set_type_filter(topology, HWLOC_OBJ_GROUP, HWLOC_TYPE_FILTER_KEEP_STRUCTURE);
-  hwloc_topology_set_type_filter(topology, HWLOC_OBJ_BRIDGE, HWLOC_TYPE_FILTER_KEEP_ALL);
-  hwloc_topology_set_type_filter(topology, HWLOC_OBJ_PCI_DEVICE, HWLOC_TYPE_FILTER_KEEP_ALL);
   return Topology(topology);
 }
 
@@ -64,7 +59,11 @@ int socket_of(hwloc_topology_t topology, hwloc_const_cpuset_t set) {
 
 using PciAttributes = hwloc_obj_attr_u::hwloc_pcidev_attr_s;
 
-PciAddress address_of(const PciAttributes& pci) { return {pci.domain, pci.bus, pci.dev, pci.func}; }
+// hwloc does not check the ranges of what a file says.
+PciAddress address_of(const PciAttributes& pci) {
+  return {pci.domain, pci.bus, static_cast<std::uint8_t>(pci.dev & 0x1fU),
+          static_cast<std::uint8_t>(pci.func & 7U)};
+}
 
 Bandwidth link_of(const PciAttributes& pci) {
   const bool plausible = pci.linkspeed > 0 && pci.linkspeed < 1e6F;
@@ -179,6 +178,11 @@ std::optional<Machine> load(hwloc_topology_t topology) {
 std::optional<Machine> read_this_host() {
   const Topology topology = make_topology(HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
   if (!topology) return std::nullopt;
+  hwloc_topology_set_all_types_filter(topology.get(), HWLOC_TYPE_FILTER_KEEP_NONE);
+  hwloc_topology_set_type_filter(topology.get(), HWLOC_OBJ_GROUP, HWLOC_TYPE_FILTER_KEEP_STRUCTURE);
+  for (const auto type : {HWLOC_OBJ_PACKAGE, HWLOC_OBJ_BRIDGE, HWLOC_OBJ_PCI_DEVICE}) {
+    hwloc_topology_set_type_filter(topology.get(), type, HWLOC_TYPE_FILTER_KEEP_ALL);
+  }
   // These are slow: they start vendors' runtimes, open X displays or repeat what sysfs says.
   for (const char* component : {"x86", "pci", "cuda", "nvml", "rsmi", "levelzero", "opencl", "gl"}) {
     hwloc_topology_set_components(topology.get(), HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, component);
@@ -187,11 +191,10 @@ std::optional<Machine> read_this_host() {
 }
 
 std::optional<Machine> read_xml(const std::string& xml) {
-  // hwloc accepts a file that is cut short after its tree, and the links would be lost.
-  if (xml.find("</topology>") == std::string::npos) return std::nullopt;
   const Topology topology = make_topology(0);
   if (!topology) return std::nullopt;
-  hwloc_topology_set_type_filter(topology.get(), HWLOC_OBJ_OS_DEVICE, HWLOC_TYPE_FILTER_KEEP_ALL);
+  // In a file, a NUMA node may hang from a cache, and would lose its place with it.
+  hwloc_topology_set_all_types_filter(topology.get(), HWLOC_TYPE_FILTER_KEEP_ALL);
   if (hwloc_topology_set_xmlbuffer(topology.get(), xml.c_str(), static_cast<int>(xml.size() + 1)) != 0) {
     return std::nullopt;
   }

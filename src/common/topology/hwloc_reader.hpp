@@ -8,7 +8,7 @@
 
 namespace tutti::topology {
 
-// Both give nothing if hwloc fails.
+// Both give nothing if hwloc fails. The XML must have passed find_xml_fault.
 std::optional<Machine> read_this_host();
 std::optional<Machine> read_xml(const std::string& xml);
 

@@ -2,25 +2,45 @@
 
 #include <charconv>
 #include <cstdint>
+#include <string_view>
 #include <utility>
 
+#include "base/text.hpp"
 #include "topology/files.hpp"
 
 namespace tutti::topology {
 namespace {
 
-std::uint8_t leading_number(const std::string& path) {
+std::string folder_of(PciAddress address, const std::string& sysfs) {
+  return sysfs + "/bus/pci/devices/" + address.text();
+}
+
+template <class Number>
+Number leading_number(const std::string& path, Number otherwise) {
   const std::string text = read_file(path).value_or("");
-  std::uint8_t value = 0;
-  std::from_chars(text.data(), text.data() + text.size(), value);
-  return value;
+  std::from_chars(text.data(), text.data() + text.size(), otherwise);
+  return otherwise;
+}
+
+// From a list such as "0-3,8".
+std::vector<int> cpus_in(std::string_view list) {
+  std::vector<int> cpus;
+  for (const std::string_view range : text::split(list, ",")) {
+    std::uint16_t first = 0;
+    const auto [end, error] = std::from_chars(range.begin(), range.end(), first);
+    if (error != std::errc{}) return {};
+    std::uint16_t last = first;
+    if (end != range.end()) std::from_chars(end + 1, range.end(), last);
+    for (int cpu = first; cpu <= last; ++cpu) cpus.push_back(cpu);
+  }
+  return cpus;
 }
 
 // The speed reads like "2.5 GT/s PCIe". Up to 5 GT/s a byte takes 10 transfers, and from 8 on 8.125.
 void raise_to_full_speed(Bandwidth& link, const std::string& folder) {
   constexpr Bandwidth kMostLanes = 32;  // a device without a link reports 255
-  const Bandwidth rate = leading_number(folder + "/max_link_speed");
-  const Bandwidth lanes = leading_number(folder + "/max_link_width");
+  const Bandwidth rate = leading_number(folder + "/max_link_speed", std::uint8_t{0});
+  const Bandwidth lanes = leading_number(folder + "/max_link_width", std::uint8_t{0});
   if (rate == 0 || lanes == 0 || lanes > kMostLanes) return;
   const Bandwidth megatransfers = lanes * (rate == 2 ? 2500 : rate * 1000);
   link = rate < 8 ? megatransfers / 10 : megatransfers * 8 / 65;
@@ -29,18 +49,25 @@ void raise_to_full_speed(Bandwidth& link, const std::string& folder) {
 }  // namespace
 
 void complete_from_sysfs(Machine& machine, const std::string& sysfs) {
-  const auto folder_of = [&](PciAddress address) { return sysfs + "/bus/pci/devices/" + address.text(); };
   for (PciDevice& device : machine.devices) {
-    const std::string folder = folder_of(device.address);
+    const std::string folder = folder_of(device.address, sysfs);
     if (device.role == Role::gpu) {
       raise_to_full_speed(device.link, folder);
-      if (!device.bridges.empty())
-        raise_to_full_speed(device.bridges.back().link, folder_of(device.bridges.back().address));
+      if (device.bridges.empty()) continue;
+      Bridge& port = device.bridges.back();
+      raise_to_full_speed(port.link, folder_of(port.address, sysfs));
     } else if (device.role == Role::nic) {
       device.names = list_folder(folder + "/infiniband");
       for (std::string& name : list_folder(folder + "/net")) device.names.push_back(std::move(name));
     }
   }
+}
+
+PciDevice locate_gpu(PciAddress gpu, const std::string& sysfs) {
+  const std::string folder = folder_of(gpu, sysfs);
+  return {.address = gpu,
+          .numa_node = leading_number(folder + "/numa_node", kUnknown),
+          .cpus = cpus_in(read_file(folder + "/local_cpulist").value_or(""))};
 }
 
 }  // namespace tutti::topology

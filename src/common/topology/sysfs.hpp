@@ -1,4 +1,4 @@
-// Corrects and completes hwloc's view of this host.
+// What sysfs tells better or sooner than hwloc does.
 #pragma once
 
 #include <string>
@@ -10,5 +10,8 @@ namespace tutti::topology {
 // Gives PCI links their full speed, where hwloc has the present one, which an idle GPU lowers. Names the
 // NICs, which hwloc does only along with a slow scan of disks and address tables.
 void complete_from_sysfs(Machine& machine, const std::string& sysfs);
+
+// The GPU with only its NUMA node and its CPUs, where the kernel knows them.
+PciDevice locate_gpu(PciAddress gpu, const std::string& sysfs);
 
 }  // namespace tutti::topology

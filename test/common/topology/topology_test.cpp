@@ -1,6 +1,10 @@
 #include <dlfcn.h>
 #include <gtest/gtest.h>
+#include <hwloc.h>
 #include <sched.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
 
 #include <map>
 #include <numeric>
@@ -65,7 +69,7 @@ std::string failure_of(const std::string& file) {
   Settings settings;
   settings.topo_file = file;
   try {
-    discover(settings);
+    draw_tree(discover(settings));
   } catch (const Error& error) {
     return error.what();
   }
@@ -288,6 +292,26 @@ TEST(Tree, ShowsSocketsSwitchesDevicesAndLinks) {
 )");
 }
 
+TEST(TopologyFile, WhatHwlocWritesIsRead) {
+  Scratch scratch;
+  Settings settings;
+  settings.topo_file = scratch.write("/written.xml", "");
+  hwloc_topology_t topology = nullptr;
+  ASSERT_EQ(hwloc_topology_init(&topology), 0);
+  EXPECT_EQ(hwloc_topology_set_synthetic(topology, "pack:2 l3:2 [numa] core:24 pu:2"), 0);
+  EXPECT_EQ(hwloc_topology_load(topology), 0);
+  EXPECT_EQ(hwloc_topology_export_xml(topology, settings.topo_file.c_str(), 0), 0);
+  hwloc_topology_destroy(topology);
+  EXPECT_EQ(draw_tree(discover(settings)), R"(Machine
+  Socket 0
+    NUMA node 0, CPUs 0-47
+    NUMA node 1, CPUs 48-95
+  Socket 1
+    NUMA node 2, CPUs 96-143
+    NUMA node 3, CPUs 144-191
+)");
+}
+
 TEST(TopologyFile, ABadOneIsAnErrorThatNamesItAndTheCause) {
   Scratch scratch;
   const std::string missing = scratch.root() + "/missing.xml";
@@ -309,6 +333,38 @@ TEST(TopologyFile, OneThatIsCutShortIsAnError) {
   }
 }
 
+TEST(TopologyFile, AnObjectThatLacksASetIsAnErrorWithItsLine) {
+  const std::string xml = Host({.shape = "G"}).xml;
+  Scratch scratch;
+  for (const std::string set : {"cpuset", "complete_cpuset", "nodeset", "complete_nodeset"}) {
+    std::string edited = xml;
+    const std::size_t at = edited.find(' ' + set, edited.find("NUMANode"));
+    edited.erase(at, edited.find(' ', at + 1) - at);
+    EXPECT_TRUE(failure_of(scratch.write("/edited.xml", edited)).ends_with("line 6 has no valid " + set));
+  }
+}
+
+TEST(TopologyFile, ADamagedOneLoadsOrIsAnError) {
+#ifdef __SANITIZE_ADDRESS__
+  const __lsan::ScopedDisabler tolerated;  // hwloc leaks the object at which it gives up
+#endif
+  const std::string xml = Host({.shape = "(GN)|A"}).xml;
+  Scratch scratch;
+  std::mt19937 random(5);
+  int errors = 0;
+  for (int round = 0; round < 200; ++round) {
+    const std::string outcome =
+        failure_of(scratch.write(fmt::format("/{}.xml", round), damaged(xml, random)));
+    ASSERT_TRUE(outcome == "it loaded" || outcome.starts_with("TUTTI_TOPO_FILE=")) << outcome;
+    errors += outcome != "it loaded" ? 1 : 0;
+  }
+  EXPECT_GT(errors, 50);
+
+  std::string edited = xml;
+  edited.replace(edited.find("04:00.0"), 7, "04:ff.f");
+  EXPECT_EQ(failure_of(scratch.write("/edited.xml", edited)), "it loaded");
+}
+
 cpu_set_t own_cpus() {
   cpu_set_t cpus;
   EXPECT_EQ(::sched_getaffinity(0, sizeof cpus, &cpus), 0);
@@ -326,6 +382,15 @@ TEST(ThisHost, HasMemoryAndTakesGpusThatItDoesNotShowAsFlat) {
   EXPECT_EQ(numa_node_of(machine, gpus[0]), kUnknown);
   EXPECT_NE(draw_tree(machine).find("\n  GPU 7777:02:00.0\n"), std::string::npos);
   EXPECT_TRUE(same(own_cpus(), before));
+}
+
+TEST(ThisHost, IsScannedForRanksOnlyIfTheyHaveTwoGpusOrAFileIsSet) {
+  EXPECT_EQ(draw_tree(discover_gpus({}, Ids{"", "7777:0A:00.0", "7777:0a:00.0"})),
+            "Machine\n  GPU 7777:0a:00.0\n");
+  EXPECT_FALSE(discover_gpus({}, Ids{"7777:01:00.0", "7777:02:00.0"}).numa_nodes.empty());
+  Settings settings;
+  settings.topo_file = "/no/such/file.xml";
+  EXPECT_THROW(discover_gpus(settings, Ids(2)), Error);
 }
 
 TEST(HelperThreads, StayInsideTheCallersCpuSetAndLeaveItAlone) {
@@ -402,6 +467,22 @@ TEST(Kfd, DamagedFilesStillGiveUsableLinks) {
     for (const FabricLink& link : machine.links) {
       ASSERT_GT(path_between(machine, link.from.text(), link.to.text()).bandwidth, 0);
     }
+  }
+}
+
+TEST(Sysfs, LocatesOneGpu) {
+  Scratch sysfs;
+  EXPECT_EQ(locate_gpu({}, sysfs.root()).numa_node, kUnknown);
+  sysfs.write("/bus/pci/devices/0000:00:00.0/numa_node", "3\n");
+  sysfs.write("/bus/pci/devices/0000:00:00.0/local_cpulist", "2-4,9,64-65\n");
+  const PciDevice gpu = locate_gpu({}, sysfs.root());
+  EXPECT_EQ(gpu.numa_node, 3);
+  EXPECT_EQ(gpu.cpus, (std::vector{2, 3, 4, 9, 64, 65}));
+
+  std::mt19937 random(6);
+  for (int round = 0; round < 50; ++round) {
+    sysfs.write("/bus/pci/devices/0000:00:00.0/local_cpulist", damaged("2-4,9,64-65\n", random));
+    ASSERT_TRUE(std::ranges::all_of(locate_gpu({}, sysfs.root()).cpus, [](int cpu) { return cpu >= 0; }));
   }
 }
 
