@@ -3,6 +3,8 @@
 
 #include "base/settings.hpp"
 #include "gpu/device.hpp"
+#include "kernels/types.hpp"
+#include "nccl.h"
 
 namespace tutti::api {
 
@@ -10,5 +12,8 @@ enum class Dialect { nccl, rccl, nccl1 };
 
 // The back end that the settings demand, or else the first that loads, the dialect's own vendor first.
 gpu::Backend& backend_for(Dialect dialect, BackendChoice choice);
+
+// What the code means on the device. Refuses one that is out of range.
+DataType type_for(Dialect dialect, const gpu::DeviceInfo& device, ncclDataType_t code);
 
 }  // namespace tutti::api

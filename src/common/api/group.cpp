@@ -9,6 +9,7 @@
 #include "api/errors.hpp"
 #include "api/operations.hpp"
 #include "api/per_thread.hpp"
+#include "api/streams.hpp"
 
 namespace tutti::api {
 namespace {
@@ -73,7 +74,7 @@ void submit(std::span<comm::Request> requests) {
   if (Group* group = open_group()) {
     std::ranges::move(requests, std::back_inserter(group->requests));
   } else {
-    comm::launch(requests);
+    launch_and_mark(requests);
   }
 }
 
@@ -111,7 +112,7 @@ Status group_end() {
   const Ending ending(*group);
   check_unspoilt(*group);
   const Status status = group->foundings.empty() ? Status::success : run(std::move(group->foundings));
-  if (!group->requests.empty()) comm::launch(group->requests);
+  if (!group->requests.empty()) launch_and_mark(group->requests);
   for (const auto& rank : group->awaited) rank->wait_until_idle();
   return status;
 }

@@ -10,6 +10,12 @@
 namespace tutti::api {
 namespace {
 
+void check_size(int size, const char* name) {
+  if (size < 1 || size > bootstrap::kMaxRanks) {
+    fail(Status::invalid_argument, "{} is {}, but must be from 1 to {}", name, size, bootstrap::kMaxRanks);
+  }
+}
+
 Founding::Connect joining(const bootstrap::UniqueId& id, int rank, int size) {
   return [=](const Settings& settings, std::stop_token stop) {
     return bootstrap::Mesh::join(id, rank, size, settings, std::move(stop));
@@ -57,7 +63,7 @@ Status init_rank_scalable(Dialect dialect, ncclComm_t* comm, int size, int rank,
                           const ncclUniqueId* ids, const ncclConfig_t* config) {
   return as_part_of_group([&] {
     required(comm, "comm") = nullptr;
-    check_at_least(size, 1, "nranks");
+    check_size(size, "nranks");
     check_below(rank, size, "rank");
     if (id_count < 1 || id_count > size) {
       fail(Status::invalid_argument, "nId is {}, but must be from 1 to {}", id_count, size);
@@ -76,7 +82,7 @@ Status init_rank_scalable(Dialect dialect, ncclComm_t* comm, int size, int rank,
 Status init_all(Dialect dialect, ncclComm_t* comms, int size, const int* devices) {
   return as_part_of_group([&] {
     required(comms, "comm");
-    check_at_least(size, 1, "ndev");
+    check_size(size, "ndev");
     std::fill_n(comms, size, nullptr);
     Settings settings = Settings::read();
     settings.comm_id.clear();  // that address is where a whole job meets, and these ranks are all here

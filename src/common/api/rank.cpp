@@ -1,16 +1,12 @@
 #include "api/rank.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <functional>
-#include <thread>
 
-#include "api/arguments.hpp"
+#include "base/backoff.hpp"
 
 namespace tutti::api {
 namespace {
-
-static_assert(static_cast<int>(DataType::float8_e5m2) == ncclFloat8e5m2);
 
 // The same on every host, unlike std::hash.
 std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
@@ -22,26 +18,14 @@ std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
 // A peer that needs this rank gets the same error, for which it is a remote one.
 void stop_calls(comm::Communicator& communicator, const char* verb) {
   const int rank = communicator.rank();
-  communicator.abort(
-      Error(Status::remote_error, fmt::format("rank {} ({}) {} the communicator", rank,
-                                              communicator.mesh().member(rank).host_name, verb)));
+  const std::string name = bootstrap::name_rank(rank, communicator.mesh().member(rank));
+  communicator.abort(Error(Status::remote_error, fmt::format("{} {} the communicator", name, verb)));
 }
 
 }  // namespace
 
 Rank::Rank(Dialect dialect, gpu::Device& device, Config config, std::shared_ptr<Rounds> rounds)
-    : dialect_(dialect),
-      device_(device),
-      fnuz_fp8_(dialect == Dialect::rccl && device.info().fnuz_fp8),
-      config_(std::move(config)),
-      rounds_(std::move(rounds)) {}
-
-DataType Rank::type_of(ncclDataType_t code) const {
-  check_below(code, ncclNumTypes, "datatype");
-  if (fnuz_fp8_ && code == ncclFloat8e4m3) return DataType::float8_e4m3_fnuz;
-  if (fnuz_fp8_ && code == ncclFloat8e5m2) return DataType::float8_e5m2_fnuz;
-  return static_cast<DataType>(code);
-}
+    : dialect_(dialect), device_(device), config_(std::move(config)), rounds_(std::move(rounds)) {}
 
 void Rank::start(std::unique_ptr<comm::Communicator> communicator) {
   const std::scoped_lock lock(starting_);
@@ -100,11 +84,7 @@ void Rank::abort() {
 }
 
 void Rank::wait_until_idle() const {
-  using std::chrono::microseconds;
-  for (microseconds pause(10); !communicator().idle() && !failure();
-       pause = std::min(2 * pause, microseconds(1000))) {
-    std::this_thread::sleep_for(pause);
-  }
+  for (Backoff backoff; !communicator().idle() && !failure();) backoff.wait();
   if (const auto failed = failure()) throw Error(*failed);
 }
 

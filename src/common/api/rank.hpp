@@ -33,8 +33,9 @@ class Rank : Immovable {
   [[nodiscard]] Rounds* rounds() const { return rounds_.get(); }
   [[nodiscard]] Operators& operators() { return operators_; }
   [[nodiscard]] Registrations& registrations() { return registrations_; }
-  // What the code means on this rank. Refuses one that is out of range.
-  [[nodiscard]] DataType type_of(ncclDataType_t code) const;
+  [[nodiscard]] DataType type_of(ncclDataType_t code) const {
+    return type_for(dialect_, device_.info(), code);
+  }
 
   // Init ends with one of these two. `start` throws if init was cancelled.
   void start(std::unique_ptr<comm::Communicator> communicator);
@@ -79,7 +80,6 @@ class Rank : Immovable {
 
   const Dialect dialect_;
   gpu::Device& device_;
-  const bool fnuz_fp8_;
   const Config config_;
   const std::shared_ptr<Rounds> rounds_;
 

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "api/errors.hpp"
+#include "api/streams.hpp"
 #include "base/log.hpp"
 
 namespace tutti::api {
@@ -36,7 +37,7 @@ void Rounds::launch_if_complete() {
       round.push_back(std::move(queue.front()));
       queue.pop_front();
     }
-    comm::launch(round);
+    launch_and_mark(round);
   } catch (...) {
     drop_all(current_error());
     throw;

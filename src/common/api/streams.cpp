@@ -1,8 +1,7 @@
-// The streams of CPU ranks.
-#include <chrono>
+#include "api/streams.hpp"
+
 #include <map>
 #include <mutex>
-#include <thread>
 
 #include "api/arguments.hpp"
 #include "api/operations.hpp"
@@ -18,13 +17,13 @@ class HostStream : Immovable {
  public:
   [[nodiscard]] gpu::StreamHandle handle() const { return stream_->handle(); }
 
-  // Puts a mark behind all that is on the stream. While an earlier mark is ahead, that is answer enough.
-  bool idle() {
+  // Must follow whatever is put on the stream. The lock keeps an earlier mark from replacing a later one.
+  void mark() {
     const std::scoped_lock lock(mutex_);
-    if (!mark_->reached()) return false;
     mark_->record(handle());
-    return mark_->reached();
   }
+
+  [[nodiscard]] bool idle() const { return mark_->reached(); }
 
  private:
   std::unique_ptr<gpu::Event> mark_ = cpu().create_event(false);
@@ -41,13 +40,18 @@ class HostStreams {
     return stream->handle();
   }
 
-  std::shared_ptr<HostStream> find(gpu::StreamHandle handle) {
+  std::shared_ptr<HostStream> try_find(gpu::StreamHandle handle) {
     const std::scoped_lock lock(mutex_);
     const auto found = by_handle_.find(handle);
-    if (found == by_handle_.end()) {
+    return found != by_handle_.end() ? found->second : nullptr;
+  }
+
+  std::shared_ptr<HostStream> find(gpu::StreamHandle handle) {
+    auto found = try_find(handle);
+    if (!found) {
       fail(Status::invalid_argument, "stream {} is not from tuttiStreamCreate, or was destroyed", handle);
     }
-    return found->second;
+    return found;
   }
 
   // The caller holds the stream, so it is not freed under the lock.
@@ -65,6 +69,17 @@ HostStreams& streams() { return memory::process_wide<HostStreams>(); }
 
 }  // namespace
 
+void launch_and_mark(std::span<const comm::Request> requests) {
+  comm::launch(requests);
+  gpu::StreamHandle marked = nullptr;
+  for (const auto& [communicator, call] : requests) {
+    if (communicator->device().info().vendor != gpu::Vendor::cpu) continue;
+    if (call.stream == nullptr || call.stream == marked) continue;
+    marked = call.stream;
+    if (const auto stream = streams().try_find(marked)) stream->mark();
+  }
+}
+
 void stream_create(tuttiStream_t* stream) {
   required(stream, "stream") = nullptr;
   *stream = static_cast<tuttiStream_t>(streams().add());
@@ -80,7 +95,9 @@ Status stream_query(tuttiStream_t stream) {
 
 void stream_call_host(tuttiStream_t stream, void (*function)(void*), void* argument) {
   required(function, "function");
-  cpu().call_host(function, argument, stream != nullptr ? streams().find(stream)->handle() : nullptr);
+  const auto found = stream != nullptr ? streams().find(stream) : nullptr;
+  cpu().call_host(function, argument, stream);
+  if (found) found->mark();
 }
 
 void stream_destroy(tuttiStream_t stream) {
