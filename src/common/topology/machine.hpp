@@ -31,6 +31,7 @@ struct PciAddress {
   // As sysfs spells it.
   [[nodiscard]] std::string text() const;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it mistakes the implied comparison with 0
   friend auto operator<=>(const PciAddress&, const PciAddress&) = default;
 };
 

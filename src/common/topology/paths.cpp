@@ -189,7 +189,7 @@ std::vector<std::vector<int>> nearest_nics(const Machine& machine, std::span<con
       if (places[other] < places[rank]) ++ahead;
     }
     const auto first = static_cast<std::ptrdiff_t>(ahead * spread[rank].size() / rivals);
-    std::ranges::rotate(spread[rank], spread[rank].begin() + first);
+    std::rotate(spread[rank].begin(), spread[rank].begin() + first, spread[rank].end());
   }
   return spread;
 }

@@ -89,7 +89,7 @@ Ring nearest_neighbours(const Paths& paths, std::size_t start) {
     const auto distance = [&](std::size_t to) { return std::pair(paths[next[-1]][to].kind, to); };
     std::iter_swap(next, std::ranges::min_element(next, ring.end(), {}, distance));
   }
-  std::ranges::rotate(ring, std::ranges::find(ring, 0));
+  std::rotate(ring.begin(), std::ranges::find(ring, 0), ring.end());
   return ring;
 }
 
