@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/pack.hpp"
 #include "kernels/team.hpp"
+#include "kernels/tile.hpp"
 #include "kernels/wire.hpp"
 
 namespace tutti::kernels {
@@ -43,7 +43,7 @@ TUTTI_INLINE bool read(const Header& header, Notice& notice, std::uint32_t seque
 }
 
 // How many lines a thread keeps in flight.
-inline constexpr int kLineDepth = TUTTI_ON_GPU ? 4 : 1;
+inline constexpr int kLineDepth = TUTTI_ON_GPU ? 8 : 1;
 
 // The bytes at the start of a buffer that can move as aligned words.
 TUTTI_INLINE int whole_words(const std::byte* buffer, int bytes) {

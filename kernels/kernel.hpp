@@ -39,7 +39,7 @@ TUTTI_INLINE void poison(const Block& block, const Work& work, int lane) {
   TUTTI_NO_UNROLL
   for (int chunk = 0; chunk < chunks; ++chunk) {
     const Range share = share_of(work, chunk, lane);
-    if (share.bytes > 0) fill(whole(block.threads), work.output + share.output, 0xFF, share.bytes);
+    if (share.bytes > 0) fill_with_ones(whole(block.threads), work.output + share.output, share.bytes);
   }
 }
 

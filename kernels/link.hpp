@@ -12,7 +12,7 @@ namespace tutti::kernels {
 // Returns whether the host has connected the link yet.
 TUTTI_INLINE bool connect(LinkState& link, const LinkEntry& entry) {
   if (link.end.slot_count != 0) return true;
-  if (acquire_word(&entry.connected) == 0) return false;  // pairs with the release in LinkTable::connect
+  if (acquire_word(&entry.connected) == 0) return false;  // pairs with the release in Links::connect
   link.end = entry.end;
   link.step = link.end.first_step;
   return true;

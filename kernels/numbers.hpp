@@ -18,6 +18,7 @@ template <class Unsigned>
 struct Integer {
   using Bits = Unsigned;
   using Value = Unsigned;
+  static constexpr Value kNothing = 0;
 
   TUTTI_INLINE static Value widen(Bits bits) { return bits; }
   TUTTI_INLINE static Bits narrow(Value value) { return value; }
@@ -42,6 +43,7 @@ struct PackedBytes : Integer<std::uint32_t> {
 template <class Real, class Word>
 struct RealArithmetic {
   using Value = Real;
+  static constexpr Value kNothing = -0.0;  // adding it changes no value, not even -0
 
   TUTTI_INLINE static bool is_nan(Value value) {
     return value != value;

@@ -40,9 +40,14 @@ struct alignas(16) WordPair {
 
 #if TUTTI_ON_GPU
 
+// Few threads with many registers each: a block's bookkeeping is repeated in every thread.
+inline constexpr int kBlockThreads = 256;
+// Of 16 bytes, per thread. A block then keeps 64 KiB in flight, which fills a fast link from few blocks.
+inline constexpr int kLoadsInFlight = 16;
+
 #if defined(__HIP__)
 
-inline constexpr int kBlockThreads = 256;
+inline constexpr bool kMeetsFnuz = true;
 #define TUTTI_KERNEL __global__ __launch_bounds__(::tutti::kernels::kBlockThreads)
 #define TUTTI_BY_VALUE const
 
@@ -80,8 +85,9 @@ TUTTI_INLINE std::uint16_t native_to_half(float value) {
 
 #else
 
+// No NVIDIA rank has FNUZ types, and ranks that differ in type never combine.
+inline constexpr bool kMeetsFnuz = false;
 // Two blocks fit one multiprocessor, so two communicators can spin side by side.
-inline constexpr int kBlockThreads = 512;
 #define TUTTI_KERNEL __global__ __launch_bounds__(::tutti::kernels::kBlockThreads, 2)
 #define TUTTI_BY_VALUE const __grid_constant__
 
@@ -168,6 +174,10 @@ TUTTI_INLINE std::uint32_t fetch_add(std::uint32_t* counter, std::uint32_t amoun
 // For a flag in the block's scratch memory that several threads may raise at once.
 TUTTI_INLINE void raise(bool& flag) { flag = true; }
 TUTTI_INLINE void relax() {}
+// The 32 bits that start `shift` bits into `low`.
+TUTTI_INLINE std::uint32_t funnel(std::uint32_t low, std::uint32_t high, std::uint32_t shift) {
+  return static_cast<std::uint32_t>((std::uint64_t{high} << 32 | low) >> (shift & 31));
+}
 TUTTI_INLINE int bit_count(std::uint32_t bits) { return static_cast<int>(__popc(bits)); }
 TUTTI_INLINE int lowest_bit(std::uint32_t bits) {
   return static_cast<int>(__ffs(static_cast<int>(bits))) - 1;
@@ -193,6 +203,7 @@ inline std::uint64_t nanoseconds() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
+inline constexpr bool kMeetsFnuz = true;
 inline constexpr int kTeamGranule = 1;
 inline constexpr int kPatientPolls = 16;
 

@@ -140,8 +140,12 @@ struct Transfer {
   Reach reach;
   std::uint8_t lanes;
   bool lines_only;
+  // A receive that replaces the buffer of a send of the same size stays behind that send.
+  bool replaces;
+  std::uint8_t replaced_queue;
+  std::uint16_t replaced_transfer;
 };
-static_assert(sizeof(Transfer) == 40);
+static_assert(sizeof(Transfer) == 48);
 
 // What Device::launch takes.
 struct Launch {

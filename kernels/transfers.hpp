@@ -21,6 +21,7 @@ class Transfers {
 
   TUTTI_INLINE Outcome run() const {
     each_queue([&](int q) { load(q); });
+    block_.threads.sync();
     const Outcome outcome = sweep();
     if (outcome == Outcome::failed) withdraw();
     each_queue([&](int q) {
@@ -32,7 +33,7 @@ class Transfers {
   TUTTI_INLINE void poison() const {
     each_share([](Direction direction) { return direction != Direction::send; },
                [&](const Transfer& transfer, const Range& share) {
-                 fill(whole(block_.threads), transfer.data + share.output, 0xFF, share.bytes);
+                 fill_with_ones(whole(block_.threads), transfer.data + share.output, share.bytes);
                });
   }
 
@@ -160,11 +161,22 @@ class Transfers {
     if (!has_slot(end, notice) || !matches(q, notice)) return {nullptr, nullptr, 0, Kind::waiting};
     const Transfer& transfer = current(q);
     const Range range = share(q, transfer);
+    if (transfer.replaces &&
+        !has_sent(transfer, notice.form == kOffered ? range.bytes : end.offset + notice.form)) {
+      return {nullptr, nullptr, 0, Kind::waiting};
+    }
     std::byte* to = transfer.data + range.output + end.offset;
     if (notice.form == kOffered)
       return {to, as_pointer(notice.second), range.bytes - end.offset, Kind::copy, true};
     if (fits_lines(end, notice.form)) return {to, lines_of(end), notice.form, Kind::receive_lines};
     return {to, slot_of(end), notice.form, Kind::copy};
+  }
+
+  // Whether the first `bytes` of the share that a receive replaces have left.
+  [[nodiscard]] TUTTI_INLINE bool has_sent(const Transfer& receive, std::uint64_t bytes) const {
+    const LinkState& sender = link(receive.replaced_queue);
+    return sender.transfer == receive.replaced_transfer ? sender.offset >= bytes
+                                                        : sender.transfer > receive.replaced_transfer;
   }
 
   [[nodiscard]] TUTTI_INLINE bool matches(int q, const Notice& notice) const {

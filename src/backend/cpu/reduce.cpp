@@ -10,14 +10,14 @@ using Reduce = void(Team, const Operands&, Fold, std::uint32_t, std::size_t);
 
 __attribute__((target("avx2"), flatten)) void reduce_avx2(Team team, const Operands& operands, Fold fold,
                                                           std::uint32_t ranks, std::size_t bytes) {
-  reduce_any_type(team, operands, fold, ranks, bytes);
+  reduce_runs(team, operands, fold, ranks, bytes);
 }
 
-Reduce* choose() { return __builtin_cpu_supports("avx2") ? reduce_avx2 : reduce_any_type; }
+Reduce* choose() { return __builtin_cpu_supports("avx2") ? reduce_avx2 : reduce_runs; }
 
 #else
 
-Reduce* choose() { return reduce_any_type; }
+Reduce* choose() { return reduce_runs; }
 
 #endif
 

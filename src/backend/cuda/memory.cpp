@@ -1,0 +1,137 @@
+// CUDA's virtual memory. It is shared as a descriptor, outlives a dead exporter, and is made and freed
+// without waiting for the device.
+#include "backend/shared/memory.hpp"
+
+#include <fcntl.h>
+
+#include <array>
+#include <cstdint>
+
+#include "backend/shared/vendor.hpp"
+
+namespace tutti::vendor {
+namespace {
+
+constexpr auto kHandleType = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+
+CUmemAllocationProp properties_on(int ordinal) {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.requestedHandleTypes = kHandleType;
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  properties.location.id = ordinal;
+  properties.allocFlags.gpuDirectRDMACapable =
+      attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, ordinal);
+  return properties;
+}
+
+class VirtualMemory final : public gpu::Memory {
+ public:
+  VirtualMemory(int ordinal, std::size_t bytes) : ordinal_(ordinal), bytes_(bytes) {
+    const CUmemAllocationProp properties = properties_on(ordinal);
+    std::size_t unit = 0;
+    check(cuMemGetAllocationGranularity(&unit, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+          "find the GPU's page size");
+    mapped_bytes_ = ((bytes == 0 ? 0 : bytes - 1) / unit + 1) * unit;
+  }
+
+  ~VirtualMemory() override {
+    const Unrestricted unrestricted(ordinal_);
+    if (mapped_) cuMemUnmap(address_, mapped_bytes_);
+    if (address_ != 0) cuMemAddressFree(address_, mapped_bytes_);
+    if (handle_ != 0) cuMemRelease(handle_);
+  }
+
+  void create() {
+    const CUmemAllocationProp properties = properties_on(ordinal_);
+    check(cuMemCreate(&handle_, mapped_bytes_, &properties, 0),
+          fmt::format("allocate {} bytes on the GPU", bytes_).c_str());
+    map();
+  }
+
+  void import(const Descriptor& descriptor) {
+    void* number = reinterpret_cast<void*>(
+        static_cast<std::intptr_t>(descriptor.get()));  // NOLINT(performance-no-int-to-ptr)
+    check(cuMemImportFromShareableHandle(&handle_, number, kHandleType), "import a peer's memory");
+    map();
+  }
+
+  [[nodiscard]] std::byte* data() const override {
+    return reinterpret_cast<std::byte*>(address_);
+  }  // NOLINT(performance-no-int-to-ptr)
+  [[nodiscard]] std::size_t size() const override { return bytes_; }
+
+  [[nodiscard]] gpu::MemoryHandle share() const override {
+    const Unrestricted unrestricted(ordinal_);
+    int number = -1;
+    check(cuMemExportToShareableHandle(&number, handle_, kHandleType, 0), "share device memory");
+    fcntl(number, F_SETFD, FD_CLOEXEC);
+    return {bytes_, {}, Descriptor(number)};
+  }
+
+  void grant(int ordinal) override {
+    const Unrestricted unrestricted(ordinal_);
+    CUmemAccessDesc access{};
+    access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    access.location.id = ordinal;
+    access.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    check(cuMemSetAccess(address_, mapped_bytes_, &access, 1), "give a GPU access to memory");
+  }
+
+ private:
+  void map() {
+    check(cuMemAddressReserve(&address_, mapped_bytes_, 0, 0, 0), "reserve addresses");
+    check(cuMemMap(address_, mapped_bytes_, 0, handle_, 0), "map device memory");
+    mapped_ = true;
+    grant(ordinal_);
+  }
+
+  int ordinal_;
+  std::size_t bytes_;
+  std::size_t mapped_bytes_ = 0;
+  CUmemGenericAllocationHandle handle_ = 0;
+  CUdeviceptr address_ = 0;
+  bool mapped_ = false;
+};
+
+}  // namespace
+
+// On NVIDIA all device memory is coherent.
+std::unique_ptr<gpu::Memory> allocate_fine_grain(int ordinal, std::size_t bytes) {
+  if (attribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, ordinal) == 0) {
+    return allocate_device(ordinal, bytes);
+  }
+  auto memory = std::make_unique<VirtualMemory>(ordinal, bytes);
+  memory->create();
+  return memory;
+}
+
+std::unique_ptr<gpu::Memory> import_descriptor(int ordinal, const gpu::MemoryHandle& handle) {
+  auto memory = std::make_unique<VirtualMemory>(ordinal, handle.bytes);
+  memory->import(handle.descriptor);
+  return memory;
+}
+
+// The driver's lookup is quick, and a cache of ours could not tell when memory is freed.
+gpu::PointerKind classify(int ordinal, const void* address) {
+  unsigned type = 0;
+  int owner = -1;
+  unsigned plain = 0;
+  CUdeviceptr seen_as = 0;
+  std::array names = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                      CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
+  std::array<void*, names.size()> values = {&type, &owner, &plain, &seen_as};
+  if (cuPointerGetAttributes(names.size(), names.data(), values.data(), device_address(address)) !=
+          CUDA_SUCCESS ||
+      type == 0) {
+    const bool shares_page_tables =
+        attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES, ordinal) != 0;
+    return shares_page_tables ? gpu::PointerKind::local : gpu::PointerKind::unreachable;
+  }
+  // Peer access covers only plain allocations, not virtual memory or memory pools.
+  if (type == CU_MEMORYTYPE_DEVICE && owner == ordinal)
+    return plain != 0 ? gpu::PointerKind::shared : gpu::PointerKind::local;
+  return seen_as == device_address(address) ? gpu::PointerKind::local : gpu::PointerKind::unreachable;
+}
+
+}  // namespace tutti::vendor

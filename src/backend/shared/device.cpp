@@ -1,0 +1,197 @@
+// A GPU back end's devices, and its module's entry point.
+#include "gpu/device.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <mutex>
+#include <string_view>
+#include <vector>
+
+#include "backend/shared/memory.hpp"
+#include "backend/shared/stream.hpp"
+#include "backend/shared/vendor.hpp"
+#include "gpu/module.hpp"
+
+namespace tutti::vendor {
+namespace {
+
+using gpu::StreamHandle;
+
+Stream native(StreamHandle stream) { return static_cast<Stream>(stream); }
+
+class Device final : public gpu::Device {
+ public:
+  explicit Device(int ordinal) : info_(describe(ordinal)), ordinal_(ordinal) {}
+
+  [[nodiscard]] const gpu::DeviceInfo& info() const override { return info_; }
+  void select() override { check(GPU(SetDevice)(ordinal_), "select a device"); }
+
+  void prepare() override {
+    const Unrestricted unrestricted(ordinal_);
+    const std::lock_guard lock(mutex_);
+    if (kernel_ == nullptr) kernel_ = load_kernel();
+  }
+
+  bool enable_peer(int ordinal) override {
+    if (ordinal == ordinal_) return true;
+    const Unrestricted unrestricted(ordinal_);
+    int offered = 0;
+    auto result = GPU(DeviceCanAccessPeer)(&offered, ordinal_, ordinal);
+    if (offered != 0) result = GPU(DeviceEnablePeerAccess)(ordinal, 0);
+    if (result != GPU(Success)) static_cast<void>(GPU(GetLastError)());
+    return offered != 0 && (result == GPU(Success) || result == GPU(ErrorPeerAccessAlreadyEnabled));
+  }
+
+  std::unique_ptr<gpu::Memory> allocate(std::size_t bytes, gpu::MemoryKind kind) override {
+    const Unrestricted unrestricted(ordinal_);
+    if (kind == gpu::MemoryKind::pinned) {
+      auto memory = allocate_pinned(ordinal_, bytes);
+      std::fill_n(memory->data(), bytes, std::byte{0});
+      return memory;
+    }
+    auto memory = kind == gpu::MemoryKind::device ? allocate_device(ordinal_, bytes)
+                                                  : allocate_fine_grain(ordinal_, bytes);
+    fill(memory->data(), 0, bytes, own_stream());
+    synchronize(own_stream());
+    return memory;
+  }
+
+  std::unique_ptr<gpu::Memory> import(const gpu::MemoryHandle& handle) override {
+    const Unrestricted unrestricted(ordinal_);
+    return handle.descriptor ? import_descriptor(ordinal_, handle) : import_legacy(ordinal_, handle);
+  }
+
+  std::unique_ptr<gpu::Memory> map_host(void* address, std::size_t bytes) override {
+    const Unrestricted unrestricted(ordinal_);
+    return vendor::map_host(ordinal_, address, bytes);
+  }
+
+  gpu::PointerKind classify(const void* address) override {
+    const Current current(ordinal_);
+    return vendor::classify(ordinal_, address);
+  }
+
+  void copy_now(void* to, const void* from, std::size_t bytes) override {
+    const Unrestricted unrestricted(ordinal_);
+    copy(to, from, bytes, own_stream());
+    synchronize(own_stream());
+  }
+
+  std::unique_ptr<gpu::Stream> create_stream() override {
+    const Unrestricted unrestricted(ordinal_);
+    return vendor::create_stream(ordinal_);
+  }
+
+  std::unique_ptr<gpu::Event> create_event(bool timed) override {
+    const Unrestricted unrestricted(ordinal_);
+    return vendor::create_event(ordinal_, timed);
+  }
+
+  std::unique_ptr<gpu::Order> create_order(bool across_graphs) override {
+    const Unrestricted unrestricted(ordinal_);
+    return vendor::create_order(ordinal_, across_graphs);
+  }
+
+  void synchronize(StreamHandle stream) override {
+    const Unrestricted unrestricted(ordinal_);
+    check(GPU(StreamSynchronize)(native(stream)), "finish a stream's work");
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes, StreamHandle stream) override {
+    const Current current(ordinal_);
+    if (bytes > 0)
+      check(GPU(MemcpyAsync)(to, from, bytes, GPU(MemcpyDefault), native(stream)), "copy memory");
+  }
+
+  void fill(void* to, std::uint8_t value, std::size_t bytes, StreamHandle stream) override {
+    const Current current(ordinal_);
+    if (bytes > 0) check(GPU(MemsetAsync)(to, value, bytes, native(stream)), "fill memory");
+  }
+
+  void write_value(std::uint32_t* word, std::uint32_t value, StreamHandle stream) override {
+    const Current current(ordinal_);
+    vendor::write_value(native(stream), word, value);
+  }
+
+  void wait_value(std::uint32_t* word, std::uint32_t value, StreamHandle stream) override {
+    const Current current(ordinal_);
+    vendor::wait_value(native(stream), word, value);
+  }
+
+  void call_host(void (*function)(void*), void* argument, StreamHandle stream) override {
+    const Current current(ordinal_);
+    vendor::call_host(native(stream), function, argument);
+  }
+
+  void launch(const kernels::Launch& launch, StreamHandle stream) override {
+    const Current current(ordinal_);
+    vendor::launch(kernel_, launch, native(stream));
+  }
+
+  std::unique_ptr<gpu::Graph> capture(StreamHandle stream, const std::function<void()>& enqueue) override {
+    const Current current(ordinal_);
+    return vendor::capture(ordinal_, stream, enqueue);
+  }
+
+ private:
+  // One for the process, since each stream takes a turn of the few hardware queues.
+  StreamHandle own_stream() {
+    const std::lock_guard lock(mutex_);
+    if (!stream_) stream_ = vendor::create_stream(ordinal_);
+    return stream_->handle();
+  }
+
+  gpu::DeviceInfo info_;
+  int ordinal_;
+  std::mutex mutex_;
+  void* kernel_ = nullptr;
+  std::unique_ptr<gpu::Stream> stream_;
+};
+
+class Backend final : public gpu::Backend {
+ public:
+  Backend() {
+    int count = 0;
+    check(GPU(GetDeviceCount)(&count), "find a GPU");
+    if (count == 0) fail(Status::device_error, "there is no GPU");
+    devices_.resize(count);
+  }
+
+  [[nodiscard]] gpu::Vendor vendor() const override { return kVendor; }
+  [[nodiscard]] int device_count() const override { return static_cast<int>(devices_.size()); }
+
+  gpu::Device& device(int ordinal) override {
+    if (ordinal < 0 || ordinal >= device_count()) {
+      fail(Status::invalid_argument, "there is no device {}: this process sees {}", ordinal, device_count());
+    }
+    const std::lock_guard lock(mutex_);
+    if (!devices_[ordinal]) devices_[ordinal] = std::make_unique<Device>(ordinal);
+    return *devices_[ordinal];
+  }
+
+  gpu::Device& current_device() override {
+    int ordinal = 0;
+    check(GPU(GetDevice)(&ordinal), "find the current device");
+    return device(ordinal);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Device>> devices_;
+};
+
+}  // namespace
+
+Unrestricted::Unrestricted(int ordinal) : current_(ordinal) { exchange_capture_mode(mode_); }
+Unrestricted::~Unrestricted() { exchange_capture_mode(mode_); }
+
+}  // namespace tutti::vendor
+
+tutti::gpu::Backend* tutti_open_backend(const char* version) {
+  if (std::string_view(version) != TUTTI_VERSION_TEXT) {
+    tutti::fail(tutti::Status::system_error, "the module has version {}, but the library {}",
+                TUTTI_VERSION_TEXT, version);
+  }
+  static auto* const backend = new tutti::vendor::Backend;
+  return backend;
+}
