@@ -38,16 +38,26 @@ constexpr Extent extent_of(Collective collective, bool is_root, int ranks) {
   const auto all = static_cast<std::size_t>(ranks);
   const std::size_t at_root = is_root ? 1 : 0;
   switch (collective) {
-    case Collective::all_reduce: return {1, 1};
-    case Collective::reduce: return {1, at_root};
-    case Collective::reduce_scatter: return {all, 1};
-    case Collective::all_gather: return {1, all};
-    case Collective::broadcast: return {at_root, 1};
-    case Collective::all_to_all: return {all, all};
-    case Collective::gather: return {1, at_root * all};
-    case Collective::scatter: return {at_root * all, 1};
-    case Collective::send: return {1, 0};
-    case Collective::receive: return {0, 1};
+    case Collective::all_reduce:
+      return {1, 1};
+    case Collective::reduce:
+      return {1, at_root};
+    case Collective::reduce_scatter:
+      return {all, 1};
+    case Collective::all_gather:
+      return {1, all};
+    case Collective::broadcast:
+      return {at_root, 1};
+    case Collective::all_to_all:
+      return {all, all};
+    case Collective::gather:
+      return {1, at_root * all};
+    case Collective::scatter:
+      return {at_root * all, 1};
+    case Collective::send:
+      return {1, 0};
+    case Collective::receive:
+      return {0, 1};
   }
   return {};
 }

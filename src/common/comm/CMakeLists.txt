@@ -1,0 +1,1 @@
+tutti_layer(comm tutti_schedule tutti_transport)

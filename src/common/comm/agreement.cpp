@@ -1,0 +1,87 @@
+#include "comm/agreement.hpp"
+
+#include <cstring>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "base/log.hpp"
+#include "bootstrap/plain.hpp"
+#include "kernels/wire.hpp"
+
+namespace tutti::comm {
+namespace {
+
+// Calls visit(field, name) for each setting that ranks must share.
+template <class Visit>
+void each_shared_setting(Settings& settings, Visit visit) {
+  visit(settings.reproducible, "TUTTI_REPRODUCIBLE");
+  visit(settings.algorithm, "NCCL_ALGO");
+  visit(settings.protocol, "NCCL_PROTO");
+  visit(settings.buffer_bytes, "NCCL_BUFFSIZE");
+  visit(settings.one_shot_bytes, "TUTTI_ONE_SHOT_BYTES");
+  visit(settings.min_channels, "NCCL_MIN_NCHANNELS");
+  visit(settings.max_channels, "NCCL_MAX_NCHANNELS");
+  visit(settings.zero_copy, "TUTTI_ZERO_COPY");
+  visit(settings.wait, "TUTTI_WAIT");
+  visit(settings.p2p_disable, "NCCL_P2P_DISABLE");
+  visit(settings.shm_disable, "NCCL_SHM_DISABLE");
+  visit(settings.shm_locality, "NCCL_SHM_LOCALITY");
+  visit(settings.shm_use_memcpy, "NCCL_SHM_USE_CUDA_MEMCPY");
+  visit(settings.shm_memcpy_mode, "NCCL_SHM_MEMCPY_MODE");
+  visit(settings.sockets_per_peer, "NCCL_NSOCKS_PERTHREAD");
+  visit(settings.first_flag, "TUTTI_FIRST_FLAG");
+}
+
+// The version comes first, so that any release can read it. The shared settings follow.
+struct Introduction {
+  std::uint32_t wire_version = kernels::kWireVersion;
+  transport::Card card;
+};
+static_assert(sizeof(Introduction) == 48);
+
+void check_version(const bootstrap::Bytes& theirs, std::size_t own_size, int rank,
+                   const bootstrap::Mesh& mesh) {
+  std::uint32_t version = 0;
+  std::memcpy(&version, theirs.data(), std::min(theirs.size(), sizeof version));
+  if (version == kernels::kWireVersion && theirs.size() == own_size) return;
+  fail(Status::invalid_usage,
+       "{} has wire version {}, but rank {} has version {}: run the same release of Tutti on all",
+       name_rank(rank, mesh.member(rank)), version, mesh.rank(), kernels::kWireVersion);
+}
+
+void adopt(Settings& settings, const std::byte* values, int rank) {
+  each_shared_setting(settings, [&]<class T>(T& field, const char* name) {
+    const T own = field;
+    if constexpr (std::is_same_v<T, bool>) {
+      field = *values != std::byte{0};
+    } else {
+      std::memcpy(&field, values, sizeof field);
+    }
+    values += sizeof field;
+    if (std::memcmp(&own, &field, sizeof field) != 0)
+      log::alert("{} differs between rank {} and rank 0, whose value holds", name, rank);
+  });
+}
+
+}  // namespace
+
+transport::Roster agree(bootstrap::Mesh& mesh, const gpu::Device& device, Settings& settings) {
+  bootstrap::Bytes mine = bootstrap::bytes_of(Introduction{.card = transport::card_of(device, settings)});
+  each_shared_setting(settings, [&](const auto& field, const char* /*name*/) {
+    const bootstrap::Bytes bytes = bootstrap::bytes_of(field);
+    mine.insert(mine.end(), bytes.begin(), bytes.end());
+  });
+
+  const std::vector<bootstrap::Bytes> all = mesh.all_gather(mine);
+  std::vector<transport::Card> cards;
+  for (int rank = 0; rank < mesh.size(); ++rank) {
+    check_version(all[rank], mine.size(), rank, mesh);
+    cards.push_back(
+        bootstrap::from_bytes<Introduction>(std::span(all[rank]).first(sizeof(Introduction)), rank).card);
+  }
+  adopt(settings, all.front().data() + sizeof(Introduction), mesh.rank());
+  return {mesh, std::move(cards)};
+}
+
+}  // namespace tutti::comm

@@ -1,0 +1,55 @@
+#include "comm/communicator.hpp"
+
+#include <chrono>
+#include <utility>
+
+#include "base/backoff.hpp"
+#include "comm/resources.hpp"
+#include "memory/reaper.hpp"
+#include "schedule/cost.hpp"
+
+namespace tutti::comm {
+namespace {
+
+// An abort waits this long for kernels to let go of the application's buffers.
+constexpr std::chrono::milliseconds kAbortPatience{800};
+
+// The last owner may be a graph, whose thread must not call the vendor's runtime.
+void release_when_idle(Resources* resources) {
+  memory::release_later(std::shared_ptr<Resources>(resources),
+                        [resources] { return resources->order->idle(); });
+}
+
+}  // namespace
+
+Communicator::Communicator(std::unique_ptr<bootstrap::Mesh> mesh, gpu::Device& device,
+                           const Settings& settings, std::string name)
+    : resources_(new Resources(std::move(mesh), device, settings, std::move(name)), release_when_idle) {}
+
+Communicator::~Communicator() = default;
+
+int Communicator::rank() const { return resources_->rank; }
+int Communicator::size() const { return resources_->job().ranks; }
+gpu::Device& Communicator::device() const { return resources_->device; }
+const Settings& Communicator::settings() const { return resources_->settings; }
+const std::string& Communicator::name() const { return resources_->name; }
+bootstrap::Mesh& Communicator::mesh() const { return *resources_->mesh; }
+std::optional<Error> Communicator::failure() const { return resources_->health.failure(); }
+bool Communicator::idle() const { return resources_->order->idle(); }
+
+void Communicator::abort(const Error& why) {
+  resources_->fail(why);
+  mesh().mark_aborted();
+  const auto deadline = std::chrono::steady_clock::now() + kAbortPatience;
+  try {
+    for (Backoff backoff; !idle() && std::chrono::steady_clock::now() < deadline;) backoff.wait();
+  } catch (const Error&) {
+    // A device that has faulted runs no more kernels.
+  }
+}
+
+double Communicator::estimate_seconds(const Call& call) const {
+  return schedule::estimate_seconds(resources_->job(), call.collective, call.count * size_of(call.type));
+}
+
+}  // namespace tutti::comm

@@ -1,0 +1,259 @@
+#include "comm/encoder.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <limits>
+
+#include "schedule/transfer.hpp"
+
+namespace tutti::comm {
+namespace {
+
+using kernels::Direction;
+
+// Bounds the search for calls that depend on each other, and the 16-bit counts of a program.
+constexpr std::size_t kMostWorks = 64;
+constexpr std::size_t kMostTransfers = 1024;
+
+bool overlap(const std::byte* a, std::uint64_t a_bytes, const std::byte* b, std::uint64_t b_bytes) {
+  const auto first = reinterpret_cast<std::uintptr_t>(a);
+  const auto second = reinterpret_cast<std::uintptr_t>(b);
+  return a_bytes > 0 && b_bytes > 0 && first < second + b_bytes && second < first + a_bytes;
+}
+
+// Blocks do not wait for each other, so calls that share a buffer take separate launches.
+bool conflict(const PlannedWork& a, const PlannedWork& b) {
+  const auto touches = [](const PlannedWork& writer, const PlannedWork& other) {
+    const std::uint64_t written = writer.extent.output * writer.work.bytes;
+    return overlap(writer.work.output, written, other.work.input, other.extent.input * other.work.bytes) ||
+           overlap(writer.work.output, written, other.work.output, other.extent.output * other.work.bytes);
+  };
+  return touches(a, b) || touches(b, a);
+}
+
+bool same_queue(const PlannedTransfer& a, const PlannedTransfer& b) {
+  return a.peer == b.peer && a.direction == b.direction;
+}
+
+bool starts_queue(std::span<const PlannedTransfer> earlier, const PlannedTransfer& transfer) {
+  return std::ranges::none_of(earlier,
+                              [&](const PlannedTransfer& other) { return same_queue(other, transfer); });
+}
+
+// The last of `transfers` is a receive that replaces the buffer of the send just before it.
+kernels::Transfer behind_its_send(std::span<const PlannedTransfer> transfers) {
+  kernels::Transfer receive = transfers.back().transfer;
+  const auto earlier = transfers.first(transfers.size() - 2);
+  const PlannedTransfer& send = transfers[earlier.size()];
+  for (std::size_t i = 0; !same_queue(transfers[i], send); ++i) {
+    receive.replaced_queue += starts_queue(transfers.first(i), transfers[i]) ? 1 : 0;
+  }
+  receive.replaced_transfer =
+      std::ranges::count_if(earlier, [&](const PlannedTransfer& t) { return same_queue(t, send); });
+  return receive;
+}
+
+// A bit for each of `count` channels from `first` on, of `all`.
+std::uint64_t channel_bits(int first, int count, int all) {
+  const auto lowest = [](int bits) { return bits >= 64 ? ~0ULL : (1ULL << bits) - 1; };
+  return (lowest(count) << first | (first + count > all ? lowest(first + count - all) : 0)) & lowest(all);
+}
+
+// What follows `taken` in `all`.
+template <class T>
+std::span<const T> after(const std::vector<T>& all, std::span<const T> taken) {
+  return std::span(all).subspan(taken.data() - all.data() + taken.size());
+}
+
+template <class T>
+void grow(std::span<const T>& span, std::size_t more) {
+  span = {span.data(), span.size() + more};
+}
+
+}  // namespace
+
+void Encoder::reset(std::span<Batch* const> batches) {
+  cuts_.clear();
+  for (Batch* batch : batches)
+    cuts_.push_back({batch, std::span(batch->works()).first(0), std::span(batch->transfers()).first(0)});
+  capacity_ = batches.front()->resources().device.info().max_program_bytes;
+}
+
+bool Encoder::advance() {
+  for (Cut& cut : cuts_) {
+    cut.works = after(cut.batch->works(), cut.works).first(0);
+    cut.transfers = after(cut.batch->transfers(), cut.transfers).first(0);
+  }
+  if (!take_works() && !take_transfers()) return false;
+  write();
+  return true;
+}
+
+kernels::Launch Encoder::launch(kernels::Pass pass) {
+  std::memcpy(program_.data() + offsetof(kernels::Preamble, pass), &pass, sizeof pass);
+  return {program_.data(), program_.size(), blocks_,
+          static_cast<int>(cuts_.front().batch->resources().settings.cpu_block_threads)};
+}
+
+std::size_t Encoder::fixed_bytes() const {
+  return sizeof(kernels::Preamble) + std::min(cuts_.size() * sizeof(kernels::Part), capacity_ / 2);
+}
+
+// Takes the next call of every batch, for as long as all of them fit. If not even the first ones do, there
+// are dozens of communicators on one stream, and they run one after the other.
+bool Encoder::take_works() {
+  std::size_t bytes = fixed_bytes();
+  for (std::size_t taken = 0; taken < kMostWorks; ++taken) {
+    std::size_t more = 0;
+    bool depends = false;
+    for (const Cut& cut : cuts_) {
+      const auto rest = after(cut.batch->works(), cut.works);
+      if (rest.empty()) continue;
+      more += rest.front().work.size;
+      depends = depends || (cut.batch->resources().job().channels > 1 &&
+                            std::ranges::any_of(cut.works, [&](const PlannedWork& earlier) {
+                              return conflict(earlier, rest.front());
+                            }));
+    }
+    if (more == 0 || (taken > 0 && (depends || bytes + more > capacity_))) return taken > 0;
+    for (Cut& cut : cuts_) {
+      const auto rest = after(cut.batch->works(), cut.works);
+      if (rest.empty()) continue;
+      if (bytes + rest.front().work.size > capacity_) return true;
+      bytes += rest.front().work.size;
+      grow(cut.works, 1);
+    }
+  }
+  return true;
+}
+
+// The same, a stage at a time. A stage has at most a send and a receive, or one local transfer, per batch.
+bool Encoder::take_transfers() {
+  constexpr std::uint64_t kNone = std::numeric_limits<std::uint64_t>::max();
+  const auto next_in = [](const Cut& cut, std::uint64_t stage) {
+    const auto rest = after(cut.batch->transfers(), cut.transfers);
+    return rest.first(std::ranges::find_if(rest, [&](const PlannedTransfer& t) { return t.stage != stage; }) -
+                      rest.begin());
+  };
+  const auto new_queues = [](const Cut& cut, std::span<const PlannedTransfer> next) -> std::size_t {
+    return std::ranges::count_if(next,
+                                 [&](const PlannedTransfer& t) { return starts_queue(cut.transfers, t); });
+  };
+  const auto bytes_of = [&](const Cut& cut, std::span<const PlannedTransfer> next) {
+    return next.size() * sizeof(kernels::Transfer) + new_queues(cut, next) * sizeof(kernels::Queue);
+  };
+
+  std::size_t bytes = fixed_bytes();
+  for (Cut& cut : cuts_) cut.queues = 0;
+  for (bool first = true;; first = false) {
+    std::uint64_t stage = kNone;
+    for (const Cut& cut : cuts_) {
+      const auto rest = after(cut.batch->transfers(), cut.transfers);
+      if (!rest.empty()) stage = std::min(stage, rest.front().stage);
+    }
+    if (stage == kNone) return !first;
+    std::size_t more = 0;
+    for (const Cut& cut : cuts_) {
+      const auto next = next_in(cut, stage);
+      if (cut.queues + new_queues(cut, next) > kernels::kMaxPeers || cut.transfers.size() >= kMostTransfers)
+        return true;
+      more += bytes_of(cut, next);
+    }
+    if (!first && bytes + more > capacity_) return true;
+    for (Cut& cut : cuts_) {
+      const auto next = next_in(cut, stage);
+      bytes += bytes_of(cut, next);
+      if (bytes > capacity_) return true;
+      cut.queues += new_queues(cut, next);
+      grow(cut.transfers, next.size());
+    }
+  }
+}
+
+template <class T>
+void Encoder::append(const T& value) {
+  static_assert(sizeof(T) % 8 == 0);
+  const auto bytes = std::as_bytes(std::span(&value, 1));
+  program_.insert(program_.end(), bytes.begin(), bytes.end());
+}
+
+void Encoder::write() {
+  const auto parts = static_cast<std::uint32_t>(cuts_.size() - std::ranges::count_if(cuts_, &Cut::empty));
+  program_.clear();
+  append(kernels::Preamble{parts});
+  std::size_t part_at = program_.size();
+  program_.resize(part_at + parts * sizeof(kernels::Part));
+  blocks_ = 0;
+  waits_ = 0;
+  for (const Cut& cut : cuts_) {
+    if (cut.empty()) continue;
+    const Resources& resources = cut.batch->resources();
+    kernels::Part part = {.state = resources.state(),
+                          .rank = resources.rank,
+                          .ranks = resources.job().ranks,
+                          .channels = static_cast<std::uint8_t>(resources.job().channels)};
+    std::uint64_t channels = 0;
+    write_works(cut, part, channels);
+    write_transfers(cut, part, channels);
+    part.first_channel = static_cast<std::uint8_t>(std::countr_zero(channels));
+    part.blocks = static_cast<std::uint8_t>(std::bit_width(channels) - part.first_channel);
+    blocks_ += part.blocks;
+    std::memcpy(program_.data() + part_at, &part, sizeof part);
+    part_at += sizeof part;
+  }
+}
+
+void Encoder::write_works(const Cut& cut, kernels::Part& part, std::uint64_t& channels) {
+  part.work_offset = program_.size();
+  part.calls = cut.works.size();
+  for (const PlannedWork& planned : cut.works) {
+    append(planned.work);
+    channels |= channel_bits(planned.work.first_channel, planned.work.channels, part.channels);
+    waits_ += planned.plan.waits;
+    if (planned.plan.routes == nullptr) continue;
+    append(planned.plan.schedule);
+    for (const kernels::Step& step : planned.plan.routes->steps) append(step);
+  }
+}
+
+void Encoder::write_transfers(const Cut& cut, kernels::Part& part, std::uint64_t& channels) {
+  const Resources& resources = cut.batch->resources();
+  const transport::Links& links = *resources.links;
+  part.queue_offset = program_.size();
+  if (cut.transfers.empty()) return;
+  program_.resize(program_.size() + cut.queues * sizeof(kernels::Queue));
+
+  std::uint64_t most_waits = 0;
+  for (std::size_t i = 0; i < cut.transfers.size(); ++i) {
+    const PlannedTransfer& head = cut.transfers[i];
+    if (!starts_queue(cut.transfers.first(i), head)) continue;
+    const transport::LinkId link = {head.peer, head.direction == Direction::send};
+    kernels::Queue queue = {
+        .first_link = head.direction == Direction::local ? 0 : links.index_of(link),
+        .transfer_offset = static_cast<std::uint32_t>(program_.size()),
+        .peer = head.peer,
+        .first_channel =
+            static_cast<std::uint8_t>(schedule::first_channel_of(resources.job(), resources.rank, head.peer)),
+        .direction = head.direction,
+        .takes_offers = links.path(head.peer) == transport::Path::peer_access,
+    };
+    const transport::LinkShape shape = links.shape(link);
+    std::uint64_t slots = 0;
+    for (std::size_t j = i; j < cut.transfers.size(); ++j) {
+      if (!same_queue(head, cut.transfers[j])) continue;
+      const kernels::Transfer& transfer = cut.transfers[j].transfer;
+      append(transfer.replaces ? behind_its_send(cut.transfers.first(j + 1)) : transfer);
+      ++queue.transfers;
+      queue.lanes = std::max(queue.lanes, transfer.lanes);
+      slots += 1 + std::min(transfer.bytes, transfer.share_bytes) / shape.slot_bytes;
+    }
+    if (head.direction != Direction::local)
+      most_waits = std::max(most_waits, kernels::divide_up<std::uint64_t>(slots, shape.slot_count));
+    channels |= channel_bits(queue.first_channel, queue.lanes, part.channels);
+    std::memcpy(program_.data() + part.queue_offset + part.queues++ * sizeof queue, &queue, sizeof queue);
+  }
+  waits_ += most_waits;
+}
+
+}  // namespace tutti::comm

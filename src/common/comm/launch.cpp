@@ -1,0 +1,212 @@
+// Puts a group on its streams.
+//
+// Batches that share a stream would wait for each other there, so they form one convoy and share launches.
+// Convoys take turns to launch, so that none fills its stream's queue while its peers have yet to start.
+#include <algorithm>
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "comm/communicator.hpp"
+#include "comm/encoder.hpp"
+
+namespace tutti::comm {
+namespace {
+
+// After this many passes a stream no longer waits for its bell, and the kernel spins.
+constexpr std::uint64_t kMostPasses = 128;
+
+class Convoy {
+ public:
+  void reset(Batch& batch) {
+    batches_.assign(1, &batch);
+    streams_ = batch.streams();
+    entered_ = 0;
+  }
+
+  [[nodiscard]] bool empty() const { return batches_.empty(); }
+  // The calls of CPU ranks on the null stream run on the caller's thread.
+  [[nodiscard]] bool blocks_caller() const {
+    return stream() == nullptr && device().info().vendor == gpu::Vendor::cpu;
+  }
+
+  // Takes over the other's batches if the two share a stream.
+  void absorb(Convoy& other) {
+    if (empty() || other.empty() || &device() != &other.device() ||
+        std::ranges::find_first_of(streams_, other.streams_) == streams_.end())
+      return;
+    batches_.insert(batches_.end(), other.batches_.begin(), other.batches_.end());
+    for (gpu::StreamHandle stream : other.streams_) {
+      if (std::ranges::find(streams_, stream) == streams_.end()) streams_.push_back(stream);
+    }
+    other.batches_.clear();
+  }
+
+  void enter() {
+    // The caller would block on its null stream before it had launched the rest, unless that stream has it
+    // all.
+    std::partition(streams_.begin(), streams_.end(),
+                   [](gpu::StreamHandle stream) { return stream == nullptr; });
+    for (gpu::StreamHandle other : std::span(streams_).subspan(1)) chain(other, stream());
+    for (; entered_ < batches_.size(); ++entered_) {
+      const Batch& batch = *batches_[entered_];
+      batch.resources().order->enter(stream(), batch.owner());
+    }
+    encoder_.reset(batches_);
+  }
+
+  // Returns false if nothing was left to launch.
+  bool launch_next() {
+    if (!encoder_.advance()) return false;
+    const Resources& first = batches_.front()->resources();
+    // Each peer may wake the stream for each wait, and a late ring from the call before may too.
+    const bool yields = batches_.size() == 1 && first.links->waits_in_stream();
+    const std::uint64_t passes =
+        yields ? std::min(encoder_.waits() * (first.job().ranks - 1) + 1, kMostPasses) : 0;
+    std::uint32_t* bell = first.links->bells().own();
+    for (std::uint64_t pass = 0; pass < passes; ++pass) {
+      device().write_value(bell, 0, stream());
+      device().launch(encoder_.launch({.resumes = pass > 0, .may_yield = true}), stream());
+      device().wait_value(bell, 1, stream());
+    }
+    device().launch(encoder_.launch({.resumes = passes > 0}), stream());
+    return true;
+  }
+
+  void leave() {
+    if (entered_ == 0) return;
+    while (entered_ > 0) batches_[--entered_]->resources().order->leave(stream());
+    for (gpu::StreamHandle other : std::span(streams_).subspan(1)) chain(stream(), other);
+  }
+
+  // Some of the calls may be on their way and others not, so the ranks are out of step for good.
+  void abandon(const Error& why) noexcept {
+    for (const Batch* batch : batches_) batch->resources().fail(why);
+    try {
+      leave();
+    } catch (const Error&) {
+      // The first error says more.
+    }
+  }
+
+ private:
+  [[nodiscard]] gpu::Device& device() const { return batches_.front()->resources().device; }
+  [[nodiscard]] gpu::StreamHandle stream() const { return streams_.front(); }
+
+  void chain(gpu::StreamHandle before, gpu::StreamHandle after) const {
+    const std::unique_ptr<gpu::Event> event = device().create_event(false);
+    event->record(before);
+    event->block(after);
+  }
+
+  std::vector<Batch*> batches_;
+  std::vector<gpu::StreamHandle> streams_;
+  std::size_t entered_ = 0;
+  Encoder encoder_;
+};
+
+// A list whose elements keep their memory from one use to the next, so that a call allocates nothing.
+template <class T>
+class Recycled {
+ public:
+  void clear() { used_.clear(); }
+
+  T& add() {
+    if (used_.size() == all_.size()) all_.emplace_back();
+    return *used_.emplace_back(&all_[used_.size()]);
+  }
+
+  std::vector<T*>& used() { return used_; }
+
+ private:
+  std::deque<T> all_;
+  std::vector<T*> used_;
+};
+
+void throw_failure(const Resources& resources) {
+  if (const std::optional<Error> failure = resources.health.failure()) throw Error(*failure);
+}
+
+}  // namespace
+
+class Launcher {
+ public:
+  void run(std::span<const Request> group) {
+    plan(group);
+    form_convoys();
+    enqueue();
+    for (const Batch* batch : batches_.used()) throw_failure(batch->resources());
+  }
+
+ private:
+  void plan(std::span<const Request> group) {
+    batches_.clear();
+    for (const Request& request : group) batch_of(request.communicator->resources_).add(request.call);
+    for (Batch* batch : batches_.used()) batch->finish();
+  }
+
+  Batch& batch_of(const std::shared_ptr<Resources>& resources) {
+    for (Batch* batch : batches_.used()) {
+      if (batch->owner() == resources) return *batch;
+    }
+    throw_failure(*resources);
+    Batch& batch = batches_.add();
+    batch.reset(resources);
+    return batch;
+  }
+
+  void form_convoys() {
+    convoys_.clear();
+    for (Batch* batch : batches_.used()) {
+      if (batch->streams().empty()) continue;
+      Convoy& convoy = convoys_.add();
+      convoy.reset(*batch);
+      for (Convoy* earlier : convoys_.used()) {
+        if (earlier != &convoy) convoy.absorb(*earlier);
+      }
+    }
+    std::erase_if(convoys_.used(), [](const Convoy* convoy) { return convoy->empty(); });
+  }
+
+  void enqueue() {
+    std::vector<Convoy*>& convoys = convoys_.used();
+    bool launched = false;
+    try {
+      for (Convoy* convoy : convoys) convoy->enter();
+      // A convoy that blocks the caller goes after all launches of the others, which need no turns beside it.
+      const auto blocking = std::partition(convoys.begin(), convoys.end(),
+                                           [](const Convoy* convoy) { return !convoy->blocks_caller(); });
+      launched = true;
+      take_turns({convoys.begin(), blocking});
+      take_turns({blocking, convoys.end()});
+      // Only now, since an event may hold up a hardware queue that another stream shares.
+      for (Convoy* convoy : convoys) convoy->leave();
+    } catch (const Error& error) {
+      for (Convoy* convoy : convoys) launched ? convoy->abandon(error) : convoy->leave();
+      throw;
+    }
+  }
+
+  static void take_turns(std::span<Convoy* const> convoys) {
+    for (bool more = !convoys.empty(); more;) {
+      more = false;
+      for (Convoy* convoy : convoys) more = convoy->launch_next() || more;
+    }
+  }
+
+  Recycled<Batch> batches_;
+  Recycled<Convoy> convoys_;
+};
+
+void launch(std::span<const Request> group) {
+  // A destructor that runs at exit may still make calls, after this thread's launcher has gone.
+  thread_local bool gone = false;
+  struct Kept : Launcher {
+    ~Kept() { gone = true; }
+  };
+  if (gone) return Launcher().run(group);
+  thread_local Kept launcher;
+  launcher.run(group);
+}
+
+}  // namespace tutti::comm

@@ -1,0 +1,112 @@
+#include "comm/resources.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "base/log.hpp"
+#include "comm/agreement.hpp"
+#include "comm/sizing.hpp"
+#include "gpu/loader.hpp"
+#include "memory/device_memory.hpp"
+
+namespace tutti::comm {
+
+Resources::Resources(std::unique_ptr<bootstrap::Mesh> joined, gpu::Device& own_device, Settings own_settings,
+                     std::string own_name)
+    : mesh(std::move(joined)),
+      device(own_device),
+      settings(std::move(own_settings)),
+      name(std::move(own_name)),
+      rank(mesh->rank()),
+      roster(agree(*mesh, device, settings)),
+      planner(size_job(*mesh, roster, settings), rank),
+      health(device, settings, job().channels),
+      order(device.create_order(settings.graph_mixing)) {
+  memory::PinnedPool::of(device, settings)
+      .set_ranks_on_host(static_cast<int>(roster.neighbours(rank).size()));
+  device.prepare();
+  make_links();
+  make_state();
+  // No rank may launch, and spin, while another on its GPU still does what can wait for the device.
+  mesh->all_gather({});
+  log::info(log::Subsystem::init, "Tutti {}: rank {} of {} on {} device {} ({}), {} channels, {}{}",
+            TUTTI_VERSION_TEXT, rank, job().ranks, gpu::name_of(device.info().vendor), device.info().ordinal,
+            device.info().name, job().channels, job().direct ? "all peers mapped" : "over links",
+            links->waits_in_stream() ? ", waiting in the stream" : "");
+}
+
+bool Resources::fail(const Error& why) {
+  const bool first = health.fail(why);
+  if (links) links->bells().ring();
+  return first;
+}
+
+void Resources::open_links(const schedule::Plan& plan, int first_channel) {
+  const std::size_t per_route = plan.schedule.steps;
+  for (int lane = 0; lane < plan.channels; ++lane) {
+    const int channel = (first_channel + lane) % job().channels;
+    unsigned ends = 0;
+    for (const kernels::Step& step :
+         std::span(plan.routes->steps).subspan(channel % plan.routes->count * per_route, per_route)) {
+      ends |= step.receives | unsigned{step.sends} << kernels::kLinkRoles;
+    }
+    for (; ends != 0; ends &= ends - 1) {
+      const int role = std::countr_zero(ends) % kernels::kLinkRoles;
+      const bool sending = std::countr_zero(ends) >= kernels::kLinkRoles;
+      links->open(
+          {planner.peer(channel, static_cast<schedule::Role>(role), sending), sending, role, channel});
+    }
+  }
+}
+
+void Resources::make_links() {
+  const transport::Context context = {*mesh, roster, device, settings,
+                                      [this](const Error& why) { fail(why); }};
+  links = std::make_unique<transport::Links>(context, size_links(planner, settings));
+  if (!job().direct || links->joins_all()) return;
+  // Some pair lacks peer access after all, so the arenas need room for rings instead.
+  schedule::Job indirect = job();
+  indirect.direct = false;
+  planner = schedule::Planner(std::move(indirect), rank);
+  links.reset();
+  links = std::make_unique<transport::Links>(context, size_links(planner, settings));
+}
+
+void Resources::make_state() {
+  const std::vector<kernels::LinkState> link_states = links->initial_states();
+  const std::vector<std::int32_t> orders = planner.ring_orders();
+  const std::size_t links_at = kernels::round_up(sizeof(kernels::RankState), alignof(kernels::LinkState));
+  const std::size_t orders_at = links_at + std::span(link_states).size_bytes();
+  std::vector<std::byte> image(orders_at + std::span(orders).size_bytes());
+  // Unlike plain device memory, this kind can be freed without waiting for other communicators' kernels.
+  const bool is_cuda = device.info().vendor == gpu::Vendor::cuda;
+  state_memory =
+      memory::allocate(device, image.size(), is_cuda ? gpu::MemoryKind::fine_grain : gpu::MemoryKind::device,
+                       "a communicator's state");
+  if (!orders.empty()) ring_orders = reinterpret_cast<const std::int32_t*>(state_memory->data() + orders_at);
+
+  kernels::RankState first{
+      .tables = {
+          .control = health.control(),
+          .directory = links->directory(),
+          .links = reinterpret_cast<kernels::LinkState*>(state_memory->data() + links_at),
+          .bells = links->bells().all(),
+          .slot_bytes = job().slot_bytes,
+          .area_bytes = static_cast<std::uint32_t>(
+              kernels::channel_area_bytes(std::min(job().ranks, kernels::kMaxPeers), job().slot_bytes)),
+      }};
+  for (int peer = 0; job().direct && peer < job().ranks; ++peer)
+    first.tables.arenas[peer] = links->arena(peer);
+  for (kernels::ChannelState& channel : first.channels)
+    channel.epoch = channel.round = static_cast<std::uint32_t>(settings.first_flag);
+
+  std::memcpy(image.data(), &first, sizeof first);
+  std::ranges::copy(std::as_bytes(std::span(link_states)), image.data() + links_at);
+  std::ranges::copy(std::as_bytes(std::span(orders)), image.data() + orders_at);
+  device.copy_now(state_memory->data(), image.data(), image.size());
+}
+
+}  // namespace tutti::comm

@@ -1,0 +1,54 @@
+// All that a rank's kernels depend on. It outlives the communicator until no launch or graph needs it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/immovable.hpp"
+#include "base/settings.hpp"
+#include "bootstrap/mesh.hpp"
+#include "comm/health.hpp"
+#include "gpu/device.hpp"
+#include "schedule/planner.hpp"
+#include "transport/links.hpp"
+
+namespace tutti::comm {
+
+struct Resources : Immovable {
+  // Collective.
+  Resources(std::unique_ptr<bootstrap::Mesh> joined, gpu::Device& own_device, Settings own_settings,
+            std::string own_name);
+
+  // Releases the streams. Returns whether this failure is the first.
+  bool fail(const Error& why);
+
+  // Connects the links that a plan's steps use, unless they already are.
+  void open_links(const schedule::Plan& plan, int first_channel);
+
+  [[nodiscard]] const schedule::Job& job() const { return planner.job(); }
+  // Device addresses.
+  [[nodiscard]] kernels::RankState* state() const {
+    return reinterpret_cast<kernels::RankState*>(state_memory->data());
+  }
+
+  std::unique_ptr<bootstrap::Mesh> mesh;
+  gpu::Device& device;
+  Settings settings;
+  const std::string name;
+  const int rank;
+  const transport::Roster roster;
+  schedule::Planner planner;
+  Health health;
+  std::unique_ptr<transport::Links> links;
+  std::unique_ptr<gpu::Memory> state_memory;
+  const std::int32_t* ring_orders = nullptr;  // a device address, if the planner has any
+  std::unique_ptr<gpu::Order> order;
+
+ private:
+  void make_links();
+  void make_state();
+};
+
+}  // namespace tutti::comm

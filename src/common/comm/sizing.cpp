@@ -1,0 +1,162 @@
+#include "comm/sizing.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+#include <string>
+
+#include "topology/discovery.hpp"
+#include "topology/rings.hpp"
+
+namespace tutti::comm {
+namespace {
+
+using transport::Roster;
+
+// Enough blocks to fill NVLink, and few enough to leave most of a GPU to the application.
+constexpr int kGpuChannels = 32;
+// PCIe and networks are full much sooner.
+constexpr int kSlowLinkChannels = 8;
+constexpr int kMostRoutes = 8;
+
+// What a block moves per round, to all peers together. Longer rounds hide their signal better, and shorter
+// ones keep the slots in cache.
+constexpr std::int64_t kGpuRoundBytes = 128 << 10;
+constexpr std::int64_t kCpuRoundBytes = 256 << 10;
+constexpr std::int64_t kSmallestSlot = 4 << 10;
+constexpr std::int64_t kLargestSlot = 4 << 20;
+constexpr std::uint32_t kTransferSlots = 2;
+
+bool is_cpu(const Roster& roster, int rank) { return roster.card(rank).vendor == gpu::Vendor::cpu; }
+
+bool may_be_direct(const Roster& roster, const Settings& settings) {
+  if (settings.p2p_disable || roster.size() > kernels::kMaxPeers) return false;
+  for (int rank = 0; rank < roster.size(); ++rank) {
+    const transport::Card& card = roster.card(rank);
+    if (!roster.same_host(0, rank) || card.vendor != roster.card(0).vendor || card.polls_own_memory == 0)
+      return false;
+  }
+  return true;
+}
+
+// Blocks spin on each other, so all that share a GPU must fit on it at once. By default they fit twice.
+int choose_channels(const Roster& roster, const std::vector<std::vector<int>>& hosts, bool direct,
+                    const Settings& settings) {
+  int wanted = kernels::kMaxChannels;
+  int most = settings.max_channels > 0 ? static_cast<int>(settings.max_channels) : kernels::kMaxChannels;
+  for (const std::vector<int>& host : hosts) {
+    for (const int rank : host) {
+      if (is_cpu(roster, rank)) {
+        wanted = 1;
+        continue;
+      }
+      const auto sharing = static_cast<int>(
+          std::ranges::count_if(host, [&](int other) { return roster.same_device(rank, other); }));
+      const int room = roster.card(rank).multiprocessors / sharing;
+      wanted = std::min({wanted, room >= 16 ? room / 4 * 4 : room,
+                         !direct        ? kSlowLinkChannels
+                         : sharing == 1 ? kGpuChannels
+                                        : wanted});
+      most = std::min(most, 2 * room);
+    }
+  }
+  return std::clamp(std::max(wanted, static_cast<int>(settings.min_channels)), 1,
+                    std::clamp(most, 1, kernels::kMaxChannels));
+}
+
+// Positions among the host's ranks, one route after the other. Only the host's first rank works them out,
+// since containers can show ranks different machines.
+bootstrap::Bytes own_routes(const Roster& roster, const std::vector<int>& host, int channels,
+                            const Settings& settings) {
+  std::vector<std::string> gpus;
+  for (const int rank : host) gpus.emplace_back(roster.card(rank).pci());
+  if (host.size() > kernels::kMaxPeers || std::set(gpus.begin(), gpus.end()).size() < 2) return {};
+  const auto orders =
+      topology::ring_orders(topology::paths_between(topology::discover_gpus(settings, gpus), gpus),
+                            std::min(channels, kMostRoutes));
+  bootstrap::Bytes positions;
+  for (std::size_t route = 0; route < orders.size() && (route == 0 || orders[route] != orders[0]); ++route) {
+    for (const int position : orders[route]) positions.push_back(static_cast<std::byte>(position));
+  }
+  return positions;
+}
+
+std::vector<schedule::Order> routes_from(const bootstrap::Bytes& positions, const std::vector<int>& host) {
+  std::vector<schedule::Order> routes;
+  for (std::size_t at = 0; at + host.size() <= positions.size() && routes.size() < kMostRoutes;
+       at += host.size()) {
+    schedule::Order& order = routes.emplace_back();
+    for (std::size_t i = 0; i < host.size(); ++i)
+      order.push_back(host[std::to_integer<std::size_t>(positions[at + i]) % host.size()]);
+    if (!std::ranges::is_permutation(order, host))
+      fail(Status::remote_error, "rank {} sent a ring that is none", host.front());
+  }
+  if (routes.empty()) routes.push_back(host);
+  return routes;
+}
+
+std::vector<std::vector<schedule::Order>> choose_routes(bootstrap::Mesh& mesh, const Roster& roster,
+                                                        const std::vector<std::vector<int>>& hosts,
+                                                        int channels, const Settings& settings) {
+  const std::vector<int> own = roster.neighbours(mesh.rank());
+  const auto all = mesh.all_gather(own.front() == mesh.rank() ? own_routes(roster, own, channels, settings)
+                                                              : bootstrap::Bytes());
+  std::vector<std::vector<schedule::Order>> routes;
+  std::size_t most = 1;
+  for (const std::vector<int>& host : hosts)
+    most = std::max(most, routes.emplace_back(routes_from(all[host.front()], host)).size());
+  for (std::vector<schedule::Order>& host : routes) {
+    host.reserve(most);
+    for (std::size_t i = 0; host.size() < most; ++i) host.push_back(host[i]);
+  }
+  return routes;
+}
+
+std::uint32_t slot_of(std::int64_t bytes) {
+  return static_cast<std::uint32_t>(std::clamp(bytes, kSmallestSlot, kLargestSlot) / kSmallestSlot *
+                                    kSmallestSlot);
+}
+
+}  // namespace
+
+schedule::Job size_job(bootstrap::Mesh& mesh, const Roster& roster, const Settings& settings) {
+  const std::vector<std::vector<int>> hosts = roster.hosts();
+  schedule::Job job{.ranks = roster.size(),
+                    .direct = may_be_direct(roster, settings),
+                    .on_cpus = is_cpu(roster, 0),
+                    .zero_copy = settings.zero_copy,
+                    .reproducible = settings.reproducible,
+                    .algorithm = settings.algorithm,
+                    .protocol = settings.protocol,
+                    .one_shot_bytes = settings.one_shot_bytes};
+  job.channels = choose_channels(roster, hosts, job.direct, settings);
+  job.min_channels = std::clamp(static_cast<int>(settings.min_channels), 1, job.channels);
+  job.hosts = choose_routes(mesh, roster, hosts, job.channels, settings);
+
+  // NCCL_BUFFSIZE is all of a link's slots.
+  const std::int64_t round = settings.buffer_bytes > 0 ? settings.buffer_bytes / schedule::kStepSlots
+                             : job.on_cpus             ? kCpuRoundBytes
+                                                       : kGpuRoundBytes;
+  job.slot_bytes = slot_of(round / std::min(job.ranks, kernels::kMaxPeers));
+  job.step_slot_bytes = slot_of(round);
+  return job;
+}
+
+transport::Dimensions size_links(const schedule::Planner& planner, const Settings& settings) {
+  const schedule::Job& job = planner.job();
+  std::size_t largest_host = 1;
+  for (const auto& host : job.hosts) largest_host = std::max(largest_host, host.front().size());
+  const std::uint32_t line_data = settings.protocol == ProtocolChoice::simple ? 0 : kernels::kMaxLinkLineData;
+  return {
+      .channels = job.channels,
+      .direct_bytes = job.direct ? job.channels * kernels::channel_area_bytes(job.ranks, job.slot_bytes) : 0,
+      .roles = planner.roles(),
+      .step = {schedule::kStepSlots, job.step_slot_bytes, line_data},
+      .transfer = {kTransferSlots,
+                   slot_of(job.step_slot_bytes /
+                           static_cast<std::int64_t>(std::max<std::size_t>(largest_host - 1, 1))),
+                   line_data},
+  };
+}
+
+}  // namespace tutti::comm

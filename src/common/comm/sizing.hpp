@@ -1,0 +1,16 @@
+// Chooses a job's channels, rings and buffers from what the ranks have agreed.
+#pragma once
+
+#include "base/settings.hpp"
+#include "bootstrap/mesh.hpp"
+#include "schedule/planner.hpp"
+#include "transport/links.hpp"
+
+namespace tutti::comm {
+
+// Collective. The job is `direct` if it may turn out to be.
+schedule::Job size_job(bootstrap::Mesh& mesh, const transport::Roster& roster, const Settings& settings);
+
+transport::Dimensions size_links(const schedule::Planner& planner, const Settings& settings);
+
+}  // namespace tutti::comm

@@ -1,0 +1,1 @@
+tutti_layer(schedule tutti_base)

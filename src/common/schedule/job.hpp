@@ -1,0 +1,40 @@
+// The facts that all ranks agree on at init. Plans depend on nothing else but the call.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/settings.hpp"
+
+namespace tutti::schedule {
+
+// The ranks of a ring, in order.
+using Order = std::vector<int>;
+
+struct Job {
+  int ranks = 1;
+  int channels = 1;
+  int min_channels = 1;  // of a collective
+  // Each host's ranks, in the order of each route. Every host has as many routes.
+  std::vector<std::vector<Order>> hosts;
+
+  bool direct = false;  // every rank maps every other's arena
+  bool on_cpus = false;
+  bool zero_copy = true;
+  bool reproducible = false;
+  Hint<AlgorithmChoice> algorithm;
+  Hint<ProtocolChoice> protocol;
+  std::int64_t one_shot_bytes = -1;
+
+  std::uint32_t slot_bytes = 0;       // of the two-shot algorithm
+  std::uint32_t step_slot_bytes = 0;  // of the links that schedules use
+
+  [[nodiscard]] int routes() const { return static_cast<int>(hosts.front().size()); }
+};
+
+// The slots of each link that schedules use, and how many slices a step moves before the next step's turn.
+// A ring in which every rank sends before it receives needs more of the first than of the second.
+inline constexpr std::uint32_t kStepSlots = 4;
+inline constexpr std::uint32_t kSlicesPerStep = 2;
+
+}  // namespace tutti::schedule

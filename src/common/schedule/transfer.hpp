@@ -1,0 +1,38 @@
+// How a transfer is spread over links. Its two ends need only its size to agree.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "kernels/wire.hpp"
+#include "schedule/job.hpp"
+
+namespace tutti::schedule {
+
+struct Spread {
+  int lanes;  // none of them empty, unless the transfer is
+  std::uint64_t share_bytes;
+};
+
+// Small transfers take as many lanes as let them travel as lines. Others take few, since a lane costs a
+// handshake.
+constexpr Spread spread_of(std::uint64_t bytes, int most_lanes, bool has_lines) {
+  constexpr std::uint64_t kMostAsLines = 64 << 10;
+  const bool as_lines =
+      has_lines &&
+      bytes <= std::min<std::uint64_t>(kMostAsLines, std::uint64_t{kernels::kMaxLinkLineData} * most_lanes);
+  const std::uint64_t least = as_lines ? kernels::kMaxLinkLineData : has_lines ? 16 << 10 : 128 << 10;
+  const std::uint64_t share = std::max(
+      least, kernels::round_up<std::uint64_t>(kernels::divide_up<std::uint64_t>(bytes, most_lanes), 512));
+  return {std::max(1, static_cast<int>(kernels::divide_up(bytes, share))), share};
+}
+
+// Pairs with the same turn have no rank in common, and both directions of a pair share theirs.
+constexpr int turn_of(int rank, int peer, int ranks) { return (rank + peer) % ranks; }
+
+// The channel of a pair's first lane. A rank's pairs are spread evenly over its channels.
+inline int first_channel_of(const Job& job, int rank, int peer) {
+  return static_cast<int>(std::int64_t{turn_of(rank, peer, job.ranks)} * job.channels / job.ranks);
+}
+
+}  // namespace tutti::schedule

@@ -1,0 +1,1 @@
+tutti_layer(transport tutti_bootstrap tutti_memory tutti_topology tutti_gpu)

@@ -1,0 +1,37 @@
+// An arena is the device memory that a rank's peers map at init. It holds all that they write to this rank.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "bootstrap/mesh.hpp"
+#include "gpu/device.hpp"
+#include "transport/roster.hpp"
+
+namespace tutti::transport {
+
+class Arenas {
+ public:
+  // The end of each arena, where peers prove that their writes arrive.
+  static constexpr std::size_t kProbeBytes = 512;
+
+  Arenas() = default;
+  // Collective. Allocates `bytes` and more, and tries to map the arenas of `candidates`, which are mutual, on
+  // this host and have the same `bytes`. Drivers claim access that boards lack, so each mapping is tested.
+  Arenas(bootstrap::Mesh& mesh, const Roster& roster, gpu::Device& device, const std::vector<int>& candidates,
+         std::size_t bytes);
+
+  // Null unless the two ranks reach each other's arenas.
+  [[nodiscard]] std::byte* of(int rank) const;
+  // Whether that holds for every pair of the job.
+  [[nodiscard]] bool join_all() const { return join_all_; }
+
+ private:
+  std::map<int, std::shared_ptr<gpu::Memory>> arenas_;
+  bool join_all_ = false;
+};
+
+}  // namespace tutti::transport

@@ -1,0 +1,43 @@
+#include "transport/roster.hpp"
+
+#include <cstring>
+#include <unordered_map>
+
+#include "memory/device_memory.hpp"
+
+namespace tutti::transport {
+
+std::string_view Card::pci() const { return {pci_id.data(), strnlen(pci_id.data(), pci_id.size())}; }
+
+std::vector<std::vector<int>> Roster::hosts() const {
+  std::vector<std::vector<int>> hosts;
+  std::unordered_map<std::uint64_t, std::size_t> index_of;
+  for (int rank = 0; rank < size(); ++rank) {
+    const auto [entry, is_new] = index_of.try_emplace(mesh_->member(rank).host, hosts.size());
+    if (is_new) hosts.emplace_back();
+    hosts[entry->second].push_back(rank);
+  }
+  return hosts;
+}
+
+std::vector<int> Roster::neighbours(int rank) const {
+  std::vector<int> ranks;
+  for (int other = 0; other < size(); ++other) {
+    if (same_host(rank, other)) ranks.push_back(other);
+  }
+  return ranks;
+}
+
+Card card_of(const gpu::Device& device, const Settings& settings) {
+  const gpu::DeviceInfo& info = device.info();
+  Card card{.uuid = info.uuid,
+            .ordinal = info.ordinal,
+            .multiprocessors = info.multiprocessors,
+            .vendor = info.vendor,
+            .polls_own_memory = memory::polled_kind(device, settings).has_value(),
+            .stream_waits = info.stream_waits};
+  info.pci_id.copy(card.pci_id.data(), card.pci_id.size());
+  return card;
+}
+
+}  // namespace tutti::transport
