@@ -1,7 +1,3 @@
-if(NOT TARGET tutti)
-  return()
-endif()
-
 add_executable(all_reduce_example all_reduce.c)
 set_target_properties(all_reduce_example PROPERTIES OUTPUT_NAME all_reduce
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,9 +1,5 @@
 tutti_test(cli tutti_cli)
 
-if(NOT TARGET tutti)
-  return()
-endif()
-
 add_library(faulty_library MODULE faulty_library.c)
 target_link_libraries(faulty_library PRIVATE tutti tutti_headers)
 set_target_properties(faulty_library PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)

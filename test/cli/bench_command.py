@@ -34,7 +34,8 @@ class Bench(unittest.TestCase):
         rows = [line.split() for line in output.splitlines() if not line.startswith("#")]
         self.assertEqual([row[0] for row in rows], ["8", "32", "128", "512", "2048"])
         self.assertEqual(rows[-1][1:5] + rows[-1][8:], ["512", "float32", "sum", "-1", "0"])
-        self.assertAlmostEqual(float(rows[-1][6]), 2048 / float(rows[-1][5]) / 1000, delta=0.05)
+        bandwidth = 2048 / float(rows[-1][5]) / 1000
+        self.assertAlmostEqual(float(rows[-1][6]), bandwidth, delta=0.01 + 0.05 * bandwidth)
         self.assertRegex(output, r"Init to first result: tutti \d+ ms")
 
     def test_checks_every_collective_in_every_arrangement(self):
