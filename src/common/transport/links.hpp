@@ -4,18 +4,15 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <vector>
 
 #include "base/immovable.hpp"
-#include "base/settings.hpp"
-#include "bootstrap/mesh.hpp"
 #include "kernels/state.hpp"
 #include "memory/pinned_pool.hpp"
 #include "transport/arena.hpp"
 #include "transport/bells.hpp"
+#include "transport/context.hpp"
 #include "transport/link.hpp"
-#include "transport/roster.hpp"
 
 namespace tutti::transport {
 
@@ -26,16 +23,6 @@ struct Dimensions {
   std::uint8_t roles = 0;        // a bit for each role that schedules use
   LinkShape step;                // of their links
   LinkShape transfer;            // of the other links, where they lie in arenas
-};
-
-// The parts of a rank that its links use. They outlive the links.
-struct Context {
-  bootstrap::Mesh& mesh;
-  const Roster& roster;
-  gpu::Device& device;
-  const Settings& settings;
-  // Fails the communicator, from any thread.
-  std::function<void(const Error&)> fail;
 };
 
 // The peers whose arenas a rank would map, if the hardware lets it.

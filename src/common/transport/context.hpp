@@ -1,0 +1,23 @@
+// The parts of a rank that its links use. They outlive the links.
+#pragma once
+
+#include <functional>
+
+#include "base/error.hpp"
+#include "base/settings.hpp"
+#include "bootstrap/mesh.hpp"
+#include "gpu/device.hpp"
+#include "transport/roster.hpp"
+
+namespace tutti::transport {
+
+struct Context {
+  bootstrap::Mesh& mesh;
+  const Roster& roster;
+  gpu::Device& device;
+  const Settings& settings;
+  // Fails the communicator, from any thread.
+  std::function<void(const Error&)> fail;
+};
+
+}  // namespace tutti::transport

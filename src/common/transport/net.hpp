@@ -1,0 +1,102 @@
+// What the proxy asks of a network: to carry slots from one end of a link to the other, and credit back.
+//
+// The proxy alone reads and writes a link's headers and credit, which lie in host memory. A network owns the
+// slots, of which each end has its own set: step s goes from the sender's slot s % slot_count to the
+// receiver's. Steps count up from NetLink::first_step, and wrap at 2^32.
+//
+// A link is set up in this order, with the addresses travelling through the mesh:
+//   the sender's open and address; the receiver's open, connect and address; the sender's connect.
+// So the receiver is ready before the first send. Both ranks may set up links to each other at once.
+//
+// One thread, the proxy, calls every method, and none may wait for a peer or synchronise the device. A method
+// throws Error for a local failure, or for something malformed from a peer, and that fails the communicator.
+// A peer that has merely gone is no failure, since it may have finished: its links just stop moving.
+// Once the proxy has ended, another thread destroys the ends and then the Net. That may wait for the device.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "base/immovable.hpp"
+#include "bootstrap/mesh.hpp"
+#include "kernels/wire.hpp"
+#include "transport/context.hpp"
+#include "transport/link.hpp"
+
+namespace tutti::transport {
+
+// How a network tells the proxy what has happened at one end. It may do so from within any method.
+class NetEvents {
+ public:
+  // At the receiver: the device can read the step's notice.form bytes, which the network has checked to fit
+  // the slot. Steps come in order.
+  virtual void arrived(std::uint32_t step, const kernels::Notice& notice) = 0;
+  // At the sender: the steps before `next_step` will arrive even if this process exits now.
+  virtual void departed(std::uint32_t next_step) = 0;
+  // At the sender: the receiver called give_credit(next_step). The proxy checks the value, and holds the
+  // credit back until those steps have departed too.
+  virtual void credited(std::uint32_t next_step) = 0;
+
+ protected:
+  ~NetEvents() = default;
+};
+
+struct NetLink {
+  LinkId id;  // the other end's differs only in `peer` and `sending`
+  std::uint32_t slot_count = 0;
+  std::uint32_t slot_bytes = 0;
+  std::uint32_t first_step = 0;
+};
+
+class NetEnd : Immovable {
+ public:
+  virtual ~NetEnd() = default;
+
+  // The device address of slot_count * slot_bytes, aligned to 512, in pinned host memory or on the GPU.
+  [[nodiscard]] virtual std::byte* slots() const = 0;
+  // What follows "via NET/" in the log, such as "Socket" or "IB/0/GDRDMA".
+  [[nodiscard]] virtual std::string route() const = 0;
+
+  // Opaque to all but the other end's connect, which must check it.
+  [[nodiscard]] virtual bootstrap::Bytes address() const = 0;
+  virtual void connect(std::span<const std::byte> address) = 0;
+
+  // At the sender: starts to carry the notice and the first notice.form bytes of the step's slot. Steps come
+  // in order and only with credit, so at most slot_count are under way.
+  virtual void send(std::uint32_t step, const kernels::Notice& notice) = 0;
+  // At the receiver: the slots of the steps before `next_step` are free. A later credit may replace this one.
+  virtual void give_credit(std::uint32_t next_step) = 0;
+};
+
+class Net : Immovable {
+ public:
+  virtual ~Net() = default;
+
+  // Makes and registers one end's slots. `events` outlives the end's last event. What the links to one peer
+  // share is the network's own affair.
+  virtual std::unique_ptr<NetEnd> open(const NetLink& link, NetEvents& events) = 0;
+
+  // Does what can be done without waiting, and returns whether that was anything. The proxy calls it after
+  // each sweep over the ends, so they may leave their work to it.
+  virtual bool poll() = 0;
+
+  // Before the proxy sleeps it calls arm, and then poll once more. If that finds nothing, the descriptor
+  // becomes readable as soon as poll has something to do, and stays quiet until then.
+  virtual void arm() = 0;
+  [[nodiscard]] virtual int descriptor() const = 0;
+};
+
+// The factories run at init, on the caller's thread, and speak to no peer. They keep the context's
+// references.
+std::unique_ptr<Net> make_socket_net(const Context& context);
+// Throws, with the reason, if this rank has no usable device.
+std::unique_ptr<Net> make_verbs_net(const Context& context);
+
+// Collective. Verbs if every rank has it, unless NCCL_NET or NCCL_IB_DISABLE says otherwise, and else TCP.
+// Throws on every rank if one lacks the network that NCCL_NET demands.
+std::unique_ptr<Net> agree_on_net(const Context& context);
+
+}  // namespace tutti::transport
