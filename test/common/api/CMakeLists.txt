@@ -1,0 +1,1 @@
+tutti_test(api tutti_support tutti_api)
