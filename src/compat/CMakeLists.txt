@@ -1,7 +1,3 @@
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/common/comm/CMakeLists.txt)
-  return()
-endif()
-
 # Makes the target tutti_<name> from <name>.cpp: a library that only forwards to libtutti.so, one folder up.
 function(tutti_drop_in name)
   add_library(tutti_${name} SHARED ${name}.cpp)

@@ -2,11 +2,6 @@ add_library(tutti_headers INTERFACE)
 target_include_directories(tutti_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(tutti_headers INTERFACE TUTTI_NO_TOOLKIT)
 
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/common/comm/CMakeLists.txt)
-  tutti_layer(api tutti_headers tutti_memory)
-  return()
-endif()
-
 tutti_layer(api tutti_headers tutti_comm tutti_memory)
 
 # Helper threads may outlive a dlclose, so the library is never unloaded. It binds its own references to itself,

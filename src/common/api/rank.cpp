@@ -76,10 +76,7 @@ void Rank::revoke() {
 
 void Rank::abort() {
   cancel_init();
-  if (state() >= State::open) {
-    communicator_->mesh().mark_aborted();
-    stop_calls(*communicator_, "aborted");
-  }
+  if (state() >= State::open) stop_calls(*communicator_, "aborted");
   stop_.request_stop();
 }
 
