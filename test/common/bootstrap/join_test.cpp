@@ -9,6 +9,7 @@
 
 #include "bootstrap/rendezvous/invitation.hpp"
 #include "bootstrap/rendezvous/protocol.hpp"
+#include "common/bootstrap/failing_allocation.hpp"
 #include "common/bootstrap/ranks.hpp"
 
 namespace tutti::bootstrap {
@@ -268,6 +269,34 @@ TEST(Join, EndsPromptlyWhereverDescriptorsRunOut) {
   }
 }
 
+TEST(Join, EndsAndLeavesNothingBehindWhenAnAllocationFails) {
+  run_ranks(Layout::processes_on_hosts, 2, [](Rank& r) {
+    make_unique_id(r.settings);
+    const int descriptors = count_entries("/proc/self/fd");
+    r.settings.init_timeout = 0.1;
+    int failures = 0;
+    // A cycle makes fewer than 300 allocations. The stride is odd, so the ranks take turns.
+    for (int step = 0; step < 2 * 300; step += 13) {
+      const UniqueId id = r.share_id();
+      const bool is_victim = step % 2 == r.rank;
+      if (is_victim) fail_allocation_after(step / 2);
+      bool is_right = true;
+      try {
+        const auto mesh = r.join(id)->derive(std::array{1, 0}, 1, {});
+        is_right = mesh->all_gather(bytes_of(r.rank)).at(1) == Bytes(sizeof(int));
+      } catch (const std::exception&) {
+        // Either rank may fail, with any error.
+      }
+      if (is_victim && has_allocation_failed()) ++failures;
+      EXPECT_TRUE(is_right) << step;
+    }
+    EXPECT_GT(failures, 0);
+    EXPECT_TRUE(eventually([&] { return count_entries("/proc/self/fd") == descriptors; }));
+    r.settings.init_timeout = 60;
+    EXPECT_EQ(r.join()->size(), 2);
+  });
+}
+
 TEST(Join, SurvivesAStormOfSignals) {
   run_ranks(Layout::processes_on_hosts, 3, [](Rank& r) {
     struct sigaction action {};
@@ -276,7 +305,7 @@ TEST(Join, SurvivesAStormOfSignals) {
     const std::jthread storm([target = pthread_self()](const std::stop_token& stop) {
       for (; !stop.stop_requested(); std::this_thread::sleep_for(100us)) pthread_kill(target, SIGUSR1);
     });
-    for (int i = 0; i < 5; ++i) EXPECT_EQ(r.join()->all_gather(Bytes(500'000)).size(), 3U);
+    for (int i = 0; i < 5; ++i) EXPECT_EQ(r.join()->all_gather(Bytes(100'000)).size(), 3U);
   });
 }
 

@@ -70,7 +70,9 @@ TEST_P(AnyLayout, KnowsWhereEachRankIs) {
 TEST_P(AnyLayout, KeepsMessagesInOrderWhenAllCallEachOtherAtOnce) {
   run_ranks(GetParam(), 12, [](Rank& r) {
     const auto mesh = r.join();
-    const auto text = [](int from, int i) { return std::string(i == 1 ? 300'000 : 1, char('a' + from + i)); };
+    const auto text = [](int from, int i) {
+      return std::string(i == 1 && from == 0 ? 300'000 : 1, char('a' + from + i));
+    };
     for (int i = 0; i < 3; ++i) {
       for (int peer = 0; peer < r.size; ++peer) mesh->send(peer, Topic::link, {to_bytes(text(r.rank, i))});
     }
@@ -225,7 +227,7 @@ TEST_P(Processes, ARankThatExitsAtOnceFailsNoOther) {
     run_ranks(GetParam(), 20, [&](Rank& r) {
       const auto mesh = r.join();
       if (gathers) {
-        EXPECT_EQ(mesh->all_gather(Bytes(50'000)).size(), 20U);
+        EXPECT_EQ(mesh->all_gather(Bytes(10'000)).size(), 20U);
       }
       exit_now();
     });

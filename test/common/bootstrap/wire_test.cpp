@@ -1,10 +1,10 @@
 // The parts that need no peer: parsers, proofs and the choice of addresses.
 #include <random>
 
-#include "bootstrap/ranks/floods.hpp"
-#include "bootstrap/ranks/roster.hpp"
+#include "bootstrap/ranks/group.hpp"
 #include "bootstrap/rendezvous/invitation.hpp"
 #include "bootstrap/rendezvous/protocol.hpp"
+#include "bootstrap/service.hpp"
 #include "common/bootstrap/ranks.hpp"
 
 namespace tutti::bootstrap {
@@ -69,6 +69,30 @@ TEST(Frames, AreReadOrRefusedWhenDamaged) {
     while (const std::optional<Frame> frame = parser.next()) {
       EXPECT_TRUE(frame->kind < Kind::count && frame->bytes.size() < bytes.size());
     }
+  });
+}
+
+TEST(Frames, AreObeyedOrRefusedByAMeshWhenDamaged) {
+  Bytes stream;
+  const auto add = [&](Kind kind, std::array<int, 4> words) {
+    encode({.kind = kind, .bytes = Writer().put(words).take()}, stream);
+  };
+  add(Kind::message, {});
+  add(Kind::flood, {2, 0, 0, 7});
+  add(Kind::departures, {2, 1, 3, 2});
+  add(Kind::receipt, {});
+  add(Kind::leave, {});
+  Gate& gate = Service::get().gate();
+  const std::lock_guard lock(service_mutex());
+  // The mutex is held until the node has gone, so it never calls its peers.
+  Node node(gate, {.size = 4, .contact = {.door = random_number()}});
+  node.set_directory(Directory(4));
+  fuzz(stream, Status::remote_error, [&](const Bytes& bytes) {
+    Group group(node, 1, {0, 1, 2, 3}, std::make_shared<Mailbox>(gate.loop(), std::stop_token(), 1s));
+    FrameParser parser;
+    parser.feed(bytes);
+    while (std::optional<Frame> frame = parser.next()) group.on_frame(1, std::move(*frame));
+    EXPECT_TRUE(group.roster().is_present(0));
   });
 }
 

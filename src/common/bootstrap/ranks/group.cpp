@@ -122,20 +122,18 @@ void Group::on_link_lost(int node_rank, Departure how) {
   if (const std::optional<int> rank = roster_.from_node(node_rank)) hear(*rank, *rank, how, true);
 }
 
+// The timers are set before the steps that need memory, so that a lack of it only delays the report.
 void Group::hear(int from, int rank, Departure how, bool is_first_hand) {
   if (rank == roster_.rank()) return;
   if (roster_.is_present(rank)) {
-    roster_.mark_departed(rank);
     unreported_.push_back({rank, how, is_first_hand, Clock::now() + kTimeForLastMessages});
-    const Bytes news = Writer().put(rank).put(static_cast<std::int32_t>(how)).take();
-    append(departures_, news);
+    roster_.mark_departed(rank);
+    reporting_.start({}, [this] { report_due(); });
     const bool is_routine = how == Departure::left;
-    for (const int peer : phase_ == Phase::gone ? std::vector<int>() : audience()) {
-      if (peer != from) post(peer, {.kind = Kind::departures, .can_wait = is_routine, .bytes = news});
-    }
     if (std::ranges::count(neighbours_, rank) != 0 && !(is_routine && meeting_.is_running())) {
       meeting_.start(is_routine ? kTimeForOthersToLeave : Duration(), [this] { meet_neighbours(); });
     }
+    if (phase_ != Phase::gone) tell_of_departure(from, rank, how);
   } else if (const auto notice = std::ranges::find(unreported_, rank, &Notice::rank);
              is_first_hand && notice != unreported_.end()) {
     notice->is_first_hand = true;
@@ -143,9 +141,19 @@ void Group::hear(int from, int rank, Departure how, bool is_first_hand) {
   report_due();
 }
 
+void Group::tell_of_departure(int from, int rank, Departure how) {
+  const Bytes news = Writer().put(rank).put(static_cast<std::int32_t>(how)).take();
+  append(departures_, news);
+  for (const int peer : audience()) {
+    if (peer != from)
+      post(peer, {.kind = Kind::departures, .can_wait = how == Departure::left, .bytes = news});
+  }
+}
+
 // News of a departure can overtake the rank's last messages, which come by our own link to it. Reports keep
 // the order of the news, so that a rank's death comes before the aborts that it causes.
 void Group::report_due() {
+  reporting_.start(kTimeForLastMessages, [this] { report_due(); });
   for (; !unreported_.empty(); unreported_.pop_front()) {
     const Notice& notice = unreported_.front();
     const Duration left = notice.due - Clock::now();
@@ -155,6 +163,7 @@ void Group::report_due() {
     }
     report(notice.rank, notice.how);
   }
+  reporting_.stop();
 }
 
 void Group::report(int rank, Departure how) {

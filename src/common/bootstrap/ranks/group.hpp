@@ -51,6 +51,7 @@ class Group : Immovable {
   void spread(int from, Flood flood);
   void pass_on(int peer, const Flood& flood);
   void hear(int from, int rank, Departure how, bool is_first_hand);
+  void tell_of_departure(int from, int rank, Departure how);
   void report_due();
   void report(int rank, Departure how);
   void meet_neighbours();

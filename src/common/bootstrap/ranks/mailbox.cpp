@@ -10,8 +10,8 @@ void Mailbox::put(Tray tray, int peer, Message message) {
   const std::lock_guard lock(mutex_);
   if (is_closed_) return;
   Slot& slot = trays_[tray];
-  slot.letters.push_back({letters_++, peer, std::move(message)});
   if (slot.handler) schedule_handlers();
+  slot.letters.push_back({letters_++, peer, std::move(message)});
   changed_.notify_all();
 }
 

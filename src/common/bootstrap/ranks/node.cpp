@@ -155,11 +155,12 @@ void Node::route(int rank, Frame frame) {
   }
 }
 
+// The link goes last: if memory runs out on the way, its end is reported again.
 void Node::lose(int rank, Departure how) {
-  peers_.erase(rank);
-  if (!lost_ranks_.insert(rank).second) return;
-  lost_.emplace_back(rank, how);
   for (const auto& [key, group] : groups_) group->on_link_lost(rank, how);
+  lost_.emplace_back(rank, how);
+  lost_ranks_.insert(rank);
+  peers_.erase(rank);
 }
 
 // The fault is this rank's, so it withdraws and blames no peer.
