@@ -238,6 +238,9 @@ TEST(Join, NamesTheSecretWhenItDiffers) {
 }
 
 TEST(Join, EndsPromptlyWhereverDescriptorsRunOut) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "UBSan, which this build has too, needs free descriptors to check a virtual call";
+#endif
   for (const int victim : {0, 1}) {
     for (const int room : {0, 2, 4, 5, 6, 7, 12}) {
       run_ranks(Layout::processes, 2, [&](Rank& r) {
