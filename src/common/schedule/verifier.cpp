@@ -1,0 +1,393 @@
+#include "schedule/verifier.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <tuple>
+
+#include "base/error.hpp"
+#include "kernels/shares.hpp"
+
+namespace tutti::schedule {
+namespace {
+
+using kernels::kLinkRoles;
+using kernels::schedule_link;
+using kernels::Step;
+
+#define TUTTI_REQUIRE(condition, ...) \
+  if (!(condition)) fail(Status::internal_error, __VA_ARGS__)
+
+template <class Visit>
+void each_role(unsigned roles, Visit visit) {
+  for (; roles != 0; roles &= roles - 1) visit(std::countr_zero(roles));
+}
+
+std::span<const Step> route_of(const RankPlan& rank, int channel) {
+  const kernels::Schedule& schedule = rank.plan.schedule;
+  return std::span(rank.steps)
+      .subspan(std::size_t{schedule.steps} * (channel % schedule.routes), schedule.steps);
+}
+
+kernels::Work work_of(const Shape& shape, const Plan& plan) {
+  return {.bytes = shape.bytes,
+          .share_bytes = plan.share_bytes,
+          .root = shape.root,
+          .collective = shape.collective,
+          .channels = static_cast<std::uint8_t>(plan.channels)};
+}
+
+constexpr std::uint64_t scramble(std::uint64_t value) {
+  const std::uint64_t product = (value ^ value >> 29 ^ 0x5851F42D4C957F2D) * 0x9E3779B97F4A7C15;
+  return product ^ product >> 32;
+}
+
+// A slice of the collective's data.
+struct Place {
+  std::uint32_t chunk = 0;
+  std::uint32_t slice = 0;
+
+  friend bool operator==(Place, Place) = default;
+};
+
+// What a slice of a buffer or a slot holds.
+struct Symbol {
+  std::uint64_t inputs = 0;      // a bit for each rank
+  std::uint64_t expression = 0;  // a hash of the operations and roundings, up to commutativity
+  Place place;
+  std::uint32_t bytes = 0;
+  bool partial = false;
+  bool in_order = true;  // if folded, then from rank 0 upwards
+
+  friend bool operator==(const Symbol&, const Symbol&) = default;
+};
+
+struct Link {
+  std::vector<Symbol> slots;
+  std::size_t sent = 0;
+  std::size_t received = 0;
+};
+
+// One step on one slice.
+struct Move {
+  const Step& step;
+  Place place;
+  std::uint32_t bytes;
+
+  [[nodiscard]] bool has(Step::Flag flag) const { return (step.flags & flag) != 0; }
+};
+
+// Every rank's block on one channel.
+class Channel {
+ public:
+  Channel(const Job& job, const Shape& shape, std::span<const RankPlan> ranks, int channel,
+          std::uint32_t slots)
+      : job_(job),
+        shape_(shape),
+        ranks_(ranks),
+        schedule_(ranks.front().plan.schedule),
+        work_(work_of(shape, ranks.front().plan)),
+        channel_(channel),
+        slots_(slots),
+        slices_(kernels::divide_up<std::uint64_t>(std::min(work_.share_bytes, work_.bytes),
+                                                  schedule_.slice_bytes)),
+        cursors_(ranks.size()),
+        links_(ranks.size() * kLinkRoles),
+        outputs_(ranks.size() * schedule_.chunks * slices_) {}
+
+  void prove() {
+    for (int rank = 0; rank < job_.ranks; ++rank) connect(rank);
+    for (bool moved = true; moved;) {
+      moved = false;
+      for (int rank = 0; rank < job_.ranks; ++rank) moved = advance(rank) || moved;
+    }
+    for (int rank = 0; rank < job_.ranks; ++rank) {
+      const Cursor& at = cursors_[rank];
+      TUTTI_REQUIRE(at.round == ranks_[rank].plan.schedule.rounds,
+                    "deadlock on channel {}: rank {} waits in step {} of round {}", channel_, rank, at.step,
+                    at.round);
+    }
+    for (const Link& link : links_)
+      TUTTI_REQUIRE(link.sent == link.received, "a slot on channel {} is never received", channel_);
+    for (Place place; place.chunk < schedule_.chunks; ++place.chunk) {
+      for (place.slice = 0; bytes_at(place) > 0; ++place.slice) check_results(place);
+    }
+  }
+
+ private:
+  struct Cursor {
+    std::uint32_t round = 0;
+    std::uint32_t step = 0;
+    std::uint32_t repeat = 0;
+    std::uint32_t slice = 0;
+  };
+
+  [[nodiscard]] int peer(int rank, int role, bool sending) const {
+    return ranks_[rank].peers[schedule_link(channel_, role, sending)];
+  }
+  Link& incoming(int rank, int role) { return links_[rank * kLinkRoles + role]; }
+  Link& outgoing(int rank, int role) { return incoming(peer(rank, role, true), role); }
+
+  [[nodiscard]] std::uint32_t bytes_at(Place place) const {
+    return kernels::share_of(work_, place.chunk, channel_)
+        .slice(std::uint64_t{place.slice} * schedule_.slice_bytes, schedule_.slice_bytes)
+        .bytes;
+  }
+
+  // A reduce-scatter's output is one chunk, whichever a step names.
+  Symbol& output(int rank, Place place) {
+    const std::size_t chunk = shape_.collective == Collective::reduce_scatter ? rank : place.chunk;
+    return outputs_[(chunk * slices_ + place.slice) * ranks_.size() + rank];
+  }
+
+  void connect(int rank) {
+    for (const Step& step : route_of(ranks_[rank], channel_)) {
+      each_role(step.sends, [&](int role) { check_end(rank, role, true); });
+      each_role(step.receives, [&](int role) {
+        check_end(rank, role, false);
+        incoming(rank, role).slots.resize(slots_);
+      });
+    }
+  }
+
+  void check_end(int rank, int role, bool sending) const {
+    const int other = peer(rank, role, sending);
+    TUTTI_REQUIRE(other >= 0 && other < job_.ranks && other != rank && peer(other, role, !sending) == rank,
+                  "rank {} takes rank {} for its peer in role {} on channel {}, but not the reverse", rank,
+                  other, role, channel_);
+    const auto is_other = [&](const std::vector<Order>& host) {
+      return std::ranges::count(host.front(), rank) != std::ranges::count(host.front(), other);
+    };
+    TUTTI_REQUIRE((ranks_[rank].roles >> role & 1) != 0 || std::ranges::any_of(job_.hosts, is_other),
+                  "rank {} reserves no memory for role {}", rank, role);
+  }
+
+  // Runs the rank until it must wait. Returns whether it moved any data.
+  bool advance(int rank) {
+    const RankPlan& own = ranks_[rank];
+    const std::span<const Step> route = route_of(own, channel_);
+    bool moved = false;
+    for (Cursor& at = cursors_[rank]; at.round < own.plan.schedule.rounds; ++at.round, at.step = 0) {
+      for (; at.step < route.size(); ++at.step, at.repeat = 0) {
+        const Step& step = route[at.step];
+        for (; step.lag <= at.round && at.repeat < step.repeat; ++at.repeat, at.slice = 0) {
+          for (; at.slice < schedule_.slices; ++at.slice, moved = true) {
+            const Move move = move_at(own, step, at);
+            if (move.bytes == 0) break;
+            if (!is_ready(rank, step)) return moved;
+            run(rank, move);
+          }
+        }
+      }
+    }
+    return moved;
+  }
+
+  [[nodiscard]] Move move_at(const RankPlan& own, const Step& step, const Cursor& at) const {
+    std::uint32_t chunk =
+        step.chunk >= at.repeat ? step.chunk - at.repeat : step.chunk + schedule_.chunks - at.repeat;
+    if (!own.orders.empty())
+      chunk = own.orders.at(channel_ % own.plan.schedule.routes * schedule_.chunks + chunk);
+    const Place place = {chunk, (at.round - step.lag) * schedule_.slices + at.slice};
+    return {step, place, bytes_at(place)};
+  }
+
+  bool is_ready(int rank, const Step& step) {
+    bool ready = true;
+    each_role(step.receives, [&](int role) {
+      const Link& link = incoming(rank, role);
+      ready = ready && link.received < link.sent;
+    });
+    each_role(step.sends, [&](int role) {
+      const Link& link = outgoing(rank, role);
+      ready = ready && link.sent - link.received < link.slots.size();
+    });
+    return ready;
+  }
+
+  void run(int rank, const Move& move) {
+    const bool folds = move.has(Step::reduces);
+    Symbol total;
+    const auto take = [&](const Symbol& source) {
+      total = total.inputs == 0 ? source : fold(rank, total, source);
+    };
+    const auto take_earlier = [&](const Symbol& source) {
+      TUTTI_REQUIRE(source.bytes == wire_bytes(move, folds),
+                    "rank {} expects a size of {} bytes, but finds {}", rank, wire_bytes(move, folds),
+                    source.bytes);
+      TUTTI_REQUIRE(source.place == move.place, "rank {} finds slice {} of chunk {} out of order", rank,
+                    source.place.slice, source.place.chunk);
+      TUTTI_REQUIRE(source.partial == folds, "rank {} confuses a partial result with a final one", rank);
+      take(source);
+    };
+    each_role(move.step.receives, [&](int role) {
+      Link& link = incoming(rank, role);
+      take_earlier(link.slots[link.received++ % slots_]);
+    });
+    if (move.has(Step::reads_output)) take_earlier(output(rank, move.place));
+    if (move.has(Step::reads_input)) take(read_input(rank, move));
+
+    total.partial = move.has(Step::partial);
+    total.bytes = wire_bytes(move, total.partial);
+    if (folds && is_narrow(shape_.type) && !(total.partial && schedule_.wide))
+      total.expression = scramble(total.expression);
+    if (move.has(Step::writes_output)) write_output(rank, move, total);
+    each_role(move.step.sends, [&](int role) {
+      Link& link = outgoing(rank, role);
+      TUTTI_REQUIRE(total.bytes <= job_.step_slot_bytes, "rank {} overfills a slot with {} bytes", rank,
+                    total.bytes);
+      link.slots[link.sent++ % slots_] = total;
+    });
+  }
+
+  [[nodiscard]] std::uint32_t wire_bytes(const Move& move, bool partial) const {
+    return partial && schedule_.wide ? move.bytes * (sizeof(float) / size_of(shape_.type)) : move.bytes;
+  }
+
+  static Symbol fold(int rank, Symbol total, const Symbol& next) {
+    TUTTI_REQUIRE((total.inputs & next.inputs) == 0, "rank {} folds in the input of rank {} twice", rank,
+                  std::countr_zero(total.inputs & next.inputs));
+    total.in_order = total.in_order && std::has_single_bit(next.inputs) && next.inputs == total.inputs + 1;
+    total.inputs |= next.inputs;
+    total.expression = scramble(total.expression + next.expression);
+    return total;
+  }
+
+  Symbol read_input(int rank, const Move& move) {
+    TUTTI_REQUIRE(shape_.collective != Collective::broadcast || rank == shape_.root,
+                  "rank {} has no input to read", rank);
+    const auto own = static_cast<std::uint32_t>(rank);
+    // An all-gather's input is one chunk, whichever a step names.
+    const Place place = {shape_.collective == Collective::all_gather ? own : move.place.chunk,
+                         move.place.slice};
+    const Symbol input = {std::uint64_t{1} << own, scramble(own), place, move.bytes};
+    const bool shared = shape_.collective != Collective::reduce_scatter || place.chunk == own;
+    const Symbol& written = output(rank, place);
+    TUTTI_REQUIRE(!shared || written.inputs == 0 || written == input,
+                  "in place, rank {} reads an input that it has overwritten", rank);
+    return input;
+  }
+
+  void write_output(int rank, const Move& move, const Symbol& symbol) {
+    TUTTI_REQUIRE(shape_.collective != Collective::reduce || rank == shape_.root,
+                  "rank {} has no output to write", rank);
+    TUTTI_REQUIRE(symbol.bytes == move.bytes, "rank {} writes a wide partial result to its output", rank);
+    output(rank, move.place) = symbol;
+  }
+
+  [[nodiscard]] std::uint64_t inputs_of(Place place) const {
+    std::uint64_t inputs = 0;
+    for (int rank = 0; rank < job_.ranks; ++rank)
+      inputs |= (kernels::gives(work_, rank, static_cast<int>(place.chunk)) ? 1ULL : 0) << rank;
+    return inputs;
+  }
+
+  void check_results(Place place) {
+    const std::uint64_t inputs = inputs_of(place);
+    const Symbol* first = nullptr;
+    for (int rank = 0; rank < job_.ranks; ++rank) {
+      if (!kernels::gets(work_, rank, static_cast<int>(place.chunk))) continue;
+      const Symbol& result = output(rank, place);
+      TUTTI_REQUIRE(result.inputs == inputs && result.place == place && !result.partial,
+                    "rank {} lacks the result for slice {} of chunk {} on channel {}", rank, place.slice,
+                    place.chunk, channel_);
+      TUTTI_REQUIRE(result.in_order || !job_.reproducible, "rank {}'s result is not folded in rank order",
+                    rank);
+      if (first == nullptr) first = &result;
+      TUTTI_REQUIRE(result.expression == first->expression, "rank {} may get other bits than its peers",
+                    rank);
+    }
+  }
+
+  const Job& job_;
+  const Shape& shape_;
+  std::span<const RankPlan> ranks_;
+  const kernels::Schedule& schedule_;  // for what all ranks agree on
+  kernels::Work work_;
+  int channel_;
+  std::uint32_t slots_;
+  std::size_t slices_;  // of the longest share
+  std::vector<Cursor> cursors_;
+  std::vector<Link> links_;  // by receiver and role
+  std::vector<Symbol> outputs_;
+};
+
+auto cut_of(const Plan& plan) {
+  const kernels::Schedule& schedule = plan.schedule;
+  return std::tuple(plan.algorithm, plan.channels, plan.share_bytes, schedule.chunks, schedule.slice_bytes,
+                    schedule.slices, schedule.wide);
+}
+
+void check_cover(const Job& job, const Shape& shape, const Plan& plan) {
+  const bool stepwise = plan.algorithm == kernels::Algorithm::steps;
+  const bool per_rank = kernels::has_chunk_per_rank(shape.collective);
+  std::uint64_t chunks = stepwise ? plan.schedule.chunks : kernels::owner_count(shape.collective, job.ranks);
+  TUTTI_REQUIRE(!per_rank || chunks == static_cast<std::uint64_t>(job.ranks),
+                "the plan lacks a chunk for each rank");
+  if (per_rank || plan.algorithm == kernels::Algorithm::one_shot) chunks = 1;
+  TUTTI_REQUIRE(plan.channels >= 1 && plan.channels <= job.channels &&
+                    chunks * plan.channels * plan.share_bytes >= shape.bytes,
+                "the shares do not cover the data");
+  TUTTI_REQUIRE((plan.share_bytes | plan.schedule.slice_bytes) % size_of(shape.type) == 0,
+                "the plan cuts an element");
+  if (!stepwise || job.ranks == 1) return;
+  const bool narrow = reduces(shape.collective) && is_narrow(shape.type);
+  TUTTI_REQUIRE(plan.schedule.wide ? narrow : !narrow || (!job.reproducible && job.hosts.size() > 1),
+                "partial results travel in the wrong type");
+}
+
+void check_step(const Step& step, const kernels::Schedule& schedule, const Job& job, const Shape& shape) {
+  if (step.repeat == 0) return;
+  const int sources = std::popcount(step.receives) +
+                      std::popcount<unsigned>(step.flags & (Step::reads_input | Step::reads_output));
+  const bool folds = (step.flags & Step::reduces) != 0;
+  TUTTI_REQUIRE(
+      std::popcount(step.receives) <= kernels::kMaxStepReceives && (folds ? sources >= 1 : sources == 1),
+      "a step has {} sources", sources);
+  TUTTI_REQUIRE(step.sends != 0 || (step.flags & Step::writes_output) != 0, "a step has no destination");
+  TUTTI_REQUIRE(folds ? reduces(shape.collective) : (step.flags & Step::partial) == 0,
+                "a step confuses copying with reducing");
+  TUTTI_REQUIRE(folds || job.ranks > 1 || shape.op != Operator::premul_sum, "a lone rank skips its scalar");
+  TUTTI_REQUIRE(step.chunk < schedule.chunks && step.repeat <= schedule.chunks,
+                "a step names a chunk that does not exist");
+}
+
+#undef TUTTI_REQUIRE
+
+}  // namespace
+
+RankPlan::RankPlan(Planner& planner, const Shape& shape) : plan(planner.plan(shape)), roles(planner.roles()) {
+  if (plan.routes == nullptr) return;
+  steps = plan.routes->steps;
+  if (plan.routes->follows_orders) orders = planner.ring_orders();
+  peers.assign(schedule_link(planner.job().channels, 0, false), -1);
+  for (int channel = 0; channel < plan.channels; ++channel) {
+    const auto look_up = [&](Roles used, bool sending) {
+      each_role(used, [&](int role) {
+        peers[schedule_link(channel, role, sending)] =
+            planner.peer(channel, static_cast<Role>(role), sending);
+      });
+    };
+    for (const Step& step : route_of(*this, channel)) {
+      look_up(step.receives, false);
+      look_up(step.sends, true);
+    }
+  }
+}
+
+void verify(const Job& job, const Shape& shape, std::span<const RankPlan> ranks, std::uint32_t slots) {
+  if (job.ranks > kMostVerifiedRanks || std::ssize(ranks) != job.ranks)
+    fail(Status::invalid_argument, "the verifier needs a plan for each rank, of at most {}",
+         kMostVerifiedRanks);
+  const Plan& plan = ranks.front().plan;
+  for (const RankPlan& rank : ranks) {
+    if (cut_of(rank.plan) != cut_of(plan))
+      fail(Status::internal_error, "rank {} cuts the data unlike rank 0", &rank - ranks.data());
+    for (const Step& step : rank.steps) check_step(step, rank.plan.schedule, job, shape);
+  }
+  check_cover(job, shape, plan);
+  if (plan.algorithm != kernels::Algorithm::steps) return;
+  for (int channel = 0; channel < plan.channels; ++channel)
+    Channel(job, shape, ranks, channel, slots).prove();
+}
+
+}  // namespace tutti::schedule

@@ -1,0 +1,1 @@
+tutti_test(schedule tutti_schedule)
