@@ -2,3 +2,8 @@ add_executable(pinned_pool_benchmark pinned_pool.cpp)
 set_target_properties(pinned_pool_benchmark PROPERTIES OUTPUT_NAME pinned_pool
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/benchmarks)
 target_link_libraries(pinned_pool_benchmark PRIVATE tutti_memory tutti_gpu)
+
+add_executable(planning_benchmark planning.cpp)
+set_target_properties(planning_benchmark PROPERTIES OUTPUT_NAME planning
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/benchmarks)
+target_link_libraries(planning_benchmark PRIVATE tutti_schedule)

@@ -34,6 +34,7 @@ std::vector<Configuration> configurations() {
   using enum Mode;
   using enum Fold;
   const Environment::value_type ring{"TUTTI_ALGO", "ring"};
+  const Environment::value_type tree{"TUTTI_ALGO", "tree"};
   const Environment::value_type staged{"TUTTI_ZERO_COPY", "0"};
   const auto flags_start_below = [](int power) {
     return Environment::value_type{"TUTTI_FIRST_FLAG", std::to_string((std::int64_t{1} << power) - 40)};
@@ -57,6 +58,8 @@ std::vector<Configuration> configurations() {
       {"3_threads_1_channel_flags_pass_2_to_31", 3, threads, {{"NCCL_MAX_NCHANNELS", "1"}, flags_start_below(31)}},
       {"2_threads_staged_flags_pass_2_to_32", 2, threads, {staged, flags_start_below(32)}},
       {"5_threads_ring", 5, threads, {ring}, in_any_order},
+      {"2_threads_tree", 2, threads, {tree}},
+      {"6_threads_tree_2_channels", 6, threads, {tree, {"NCCL_MIN_NCHANNELS", "2"}}, in_any_order},
       {"3_threads_ring_reproducible", 3, threads, {ring, {"TUTTI_REPRODUCIBLE", "1"}}},
       {"3_threads_ring_low_latency_flags_pass_2_to_32", 3, threads, {ring, {"NCCL_PROTO", "LL"}, flags_start_below(32)}, in_any_order},
       {"2_threads_ring_simple_3_channels_flags_pass_2_to_31", 2, threads, {ring, {"NCCL_PROTO", "Simple"}, {"NCCL_MIN_NCHANNELS", "3"}, flags_start_below(31)}, in_any_order},

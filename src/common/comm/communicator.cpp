@@ -6,7 +6,6 @@
 #include "base/backoff.hpp"
 #include "comm/resources.hpp"
 #include "memory/reaper.hpp"
-#include "schedule/cost.hpp"
 
 namespace tutti::comm {
 namespace {
@@ -49,7 +48,9 @@ void Communicator::abort(const Error& why) {
 }
 
 double Communicator::estimate_seconds(const Call& call) const {
-  return schedule::estimate_seconds(resources_->job(), call.collective, call.count * size_of(call.type));
+  return 1e-9 *
+         static_cast<double>(resources_->planner.model().nanoseconds(
+             {.collective = call.collective, .type = call.type, .bytes = call.count * size_of(call.type)}));
 }
 
 }  // namespace tutti::comm

@@ -1,6 +1,8 @@
-// A latency and bandwidth model of collectives.
+// A latency and bandwidth model, which chooses each call's algorithm. It uses integers alone, so all ranks
+// choose alike whatever their floating-point mode or processor.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "kernels/types.hpp"
@@ -8,7 +10,43 @@
 
 namespace tutti::schedule {
 
-// `bytes` is that of the call's count.
-double estimate_seconds(const Job& job, Collective collective, std::uint64_t bytes);
+inline constexpr std::array kAlgorithms = {AlgorithmChoice::direct, AlgorithmChoice::ring,
+                                           AlgorithmChoice::tree, AlgorithmChoice::hierarchical};
+
+// Where a call has one chunk, slices are no smaller than this.
+inline constexpr std::uint64_t kSmallestSlice = 32 << 10;
+
+// What one algorithm takes for one collective.
+struct Cost {
+  std::uint64_t latency = 0;       // in nanoseconds, like the next two
+  std::uint64_t per_mib = 0;       // of the call's count, on the busiest link
+  std::uint64_t fill_per_mib = 0;  // of the first slice, over the longest path
+  int hops = 1;                    // of that path
+  bool wide = false;               // partial results of a narrow type travel as float32
+  bool allowed = false;
+
+  // How much larger partial results are than their elements.
+  [[nodiscard]] std::uint64_t growth(const Shape& shape) const {
+    return wide && is_narrow(shape.type) ? sizeof(float) >> (size_of(shape.type) - 1) : 1;
+  }
+  [[nodiscard]] std::uint64_t nanoseconds(const Shape& shape) const;
+};
+
+class Model {
+ public:
+  explicit Model(const Job& job);
+
+  [[nodiscard]] const Cost& cost(Collective collective, AlgorithmChoice algorithm) const {
+    return costs_[static_cast<std::size_t>(collective)][static_cast<std::size_t>(algorithm)];
+  }
+  // The fastest that is allowed. Calls that are made of transfers count as direct.
+  [[nodiscard]] AlgorithmChoice choose(const Shape& shape) const;
+  [[nodiscard]] std::uint64_t nanoseconds(const Shape& shape) const {
+    return cost(shape.collective, choose(shape)).nanoseconds(shape);
+  }
+
+ private:
+  std::array<std::array<Cost, kAlgorithms.size() + 1>, std::tuple_size_v<ChoiceSets>> costs_{};
+};
 
 }  // namespace tutti::schedule

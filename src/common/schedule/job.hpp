@@ -1,6 +1,7 @@
 // The facts that all ranks agree on at init. Plans depend on nothing else but the call.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -10,6 +11,11 @@ namespace tutti::schedule {
 
 // The ranks of a ring, in order.
 using Order = std::vector<int>;
+
+// The order's size if it lacks the rank.
+inline int position_of(const Order& order, int rank) {
+  return static_cast<int>(std::find(order.begin(), order.end(), rank) - order.begin());
+}
 
 struct Job {
   int ranks = 1;
@@ -30,6 +36,20 @@ struct Job {
   std::uint32_t step_slot_bytes = 0;  // of the links that schedules use
 
   [[nodiscard]] int routes() const { return static_cast<int>(hosts.front().size()); }
+  [[nodiscard]] int largest_host() const {
+    std::size_t largest = 1;
+    for (const std::vector<Order>& host : hosts) largest = std::max(largest, host.front().size());
+    return static_cast<int>(largest);
+  }
+};
+
+// What a plan needs to know of a call.
+struct Shape {
+  Collective collective = Collective::all_reduce;
+  DataType type = DataType::uint8;
+  Operator op = Operator::sum;
+  int root = 0;
+  std::uint64_t bytes = 0;  // of the call's count
 };
 
 // The slots of each link that schedules use, and how many slices a step moves before the next step's turn.

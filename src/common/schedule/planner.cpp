@@ -1,9 +1,11 @@
 #include "schedule/planner.hpp"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "kernels/shares.hpp"
+#include "schedule/tree.hpp"
 
 namespace tutti::schedule {
 namespace {
@@ -20,8 +22,6 @@ constexpr std::uint64_t kCpuOneShotBytes = 256;
 constexpr std::uint64_t kOneShotPerChannel = 4 << 10;
 constexpr std::uint64_t kTwoShotPerChannel = 16 << 10;
 constexpr std::uint64_t kNetworkPerChannel = 128 << 10;
-
-constexpr std::uint64_t kSmallestSlice = 32 << 10;
 
 // Shares start at a pack, and long ones at a cache line.
 std::uint64_t share_for(std::uint64_t chunk_bytes, int channels) {
@@ -61,8 +61,16 @@ Steps along(const Ring& ring, const Shape& shape, bool as_chain) {
   return steps;
 }
 
-Routes pack(const std::vector<Steps>& per_route) {
-  Routes routes{.count = static_cast<int>(per_route.size())};
+Steps along(const Branch& branch, Collective collective) {
+  Steps steps;
+  (collective == Collective::all_reduce ? tree_all_reduce
+   : collective == Collective::reduce   ? tree_reduce
+                                        : tree_broadcast)(branch, steps);
+  return steps;
+}
+
+Routes pack(const std::vector<Steps>& per_route, int chunks = 1) {
+  Routes routes{.count = static_cast<int>(per_route.size()), .chunks = chunks};
   std::size_t longest = 0;
   for (const Steps& steps : per_route) longest = std::max(longest, steps.list().size());
   for (const Steps& steps : per_route) {
@@ -78,33 +86,55 @@ Routes pack(const std::vector<Steps>& per_route) {
   return routes;
 }
 
+bool are_same(const Routes& a, const Routes& b) {
+  const auto fields = [](const kernels::Step& step) {
+    return std::tuple(step.receives, step.sends, step.flags, step.lag, step.chunk, step.repeat);
+  };
+  return a.count == b.count && a.chunks == b.chunks && a.follows_orders == b.follows_orders &&
+         std::ranges::equal(a.steps, b.steps, {}, fields, fields);
+}
+
+Roles roles_within_host(const Job& job, Collective collective, AlgorithmChoice algorithm) {
+  if (job.largest_host() == 1 || algorithm == AlgorithmChoice::direct) return 0;
+  if (algorithm == AlgorithmChoice::ring || job.ranks == 2)
+    return bit_of(job.reproducible && reduces(collective) ? Role::chain : Role::ring);
+  if (job.hosts.size() > 1) return bit_of(Role::outward) | bit_of(Role::inward);
+  return bit_of(Role::up_from_left) | bit_of(Role::up_from_right) | bit_of(Role::down_to_left) |
+         bit_of(Role::down_to_right);
+}
+
 }  // namespace
 
-Planner::Planner(Job job, int rank) : job_(std::move(job)), rank_(rank) {
-  for (int route = 0; route < job_.routes(); ++route)
-    rings_.emplace_back(ring_order(job_, route), rank_, Role::ring);
-  if (job_.reproducible) chain_.emplace(rank_order(job_), rank_, Role::chain);
+Planner::Planner(Job job, int rank) : job_(std::move(job)), model_(job_), peers_(tree_count(job_)) {
+  const Member member(job_, rank);
+  for (int rail = 0, count = rail_count(job_); rail < count; ++rail) {
+    rings_.emplace_back(ring_order(job_, rail), rank, Role::ring);
+    rails_.emplace_back(job_, rail, member);
+  }
+  if (job_.reproducible) chain_.emplace(rank_order(job_), rank, Role::chain);
+  for (int tree = 0; tree < std::ssize(peers_); ++tree) {
+    rings_[tree % rings_.size()].name_peers(peers_[tree]);
+    Tree(rails_, tree).name_peers(peers_[tree]);
+    if (chain_) chain_->name_peers(peers_[tree]);
+  }
 }
 
 Plan Planner::plan(const Shape& shape) {
-  if (!is_direct(shape.collective)) return stepwise(shape, routes_for(shape));
+  const AlgorithmChoice algorithm = model_.choose(shape);
+  if (algorithm != AlgorithmChoice::direct)
+    return stepwise(shape, model_.cost(shape.collective, algorithm), routes_for(shape, algorithm));
   if (const std::optional<Plan> plan = one_shot(shape)) return *plan;
   return two_shot(shape);
 }
 
 Roles Planner::roles() const {
   Roles roles = 0;
-  for (const Collective collective : {Collective::all_reduce, Collective::reduce, Collective::reduce_scatter,
-                                      Collective::all_gather, Collective::broadcast}) {
-    if (job_.ranks > 1 && !is_direct(collective))
-      roles |= bit_of(chain_ && reduces(collective) ? Role::chain : Role::ring);
+  for (const Collective collective : kPlannedCollectives) {
+    for (const AlgorithmChoice algorithm : kAlgorithms) {
+      if (model_.cost(collective, algorithm).allowed) roles |= roles_within_host(job_, collective, algorithm);
+    }
   }
   return roles;
-}
-
-int Planner::peer(int channel, Role role, bool sending) const {
-  const Ring& ring = role == Role::chain ? chain_.value() : rings_[channel % rings_.size()];
-  return sending ? ring.next() : ring.previous();
 }
 
 std::vector<std::int32_t> Planner::ring_orders() const {
@@ -112,10 +142,6 @@ std::vector<std::int32_t> Planner::ring_orders() const {
   for (const Ring& ring : rings_) orders.insert(orders.end(), ring.order().begin(), ring.order().end());
   if (std::ranges::is_sorted(orders)) orders.clear();
   return orders;
-}
-
-bool Planner::is_direct(Collective collective) const {
-  return job_.direct && job_.ranks > 1 && job_.algorithm.allows(collective, AlgorithmChoice::direct);
 }
 
 int Planner::channels_for(std::uint64_t bytes, std::uint64_t per_channel) const {
@@ -145,11 +171,8 @@ Plan Planner::two_shot(const Shape& shape) const {
           divide_up<std::uint64_t>(share, job_.slot_bytes) + 1};
 }
 
-Plan Planner::stepwise(const Shape& shape, const Routes& routes) const {
-  // Within a host, partial results keep their precision. Between hosts that would cost too much bandwidth.
-  const bool wide = job_.ranks > 1 && reduces(shape.collective) && is_narrow(shape.type) &&
-                    (job_.reproducible || job_.hosts.size() == 1);
-  const std::uint64_t growth = wide ? sizeof(float) / size_of(shape.type) : 1;
+Plan Planner::stepwise(const Shape& shape, const Cost& cost, const Routes& routes) const {
+  const std::uint64_t growth = cost.growth(shape);
   const std::uint64_t chunk = chunk_bytes(shape, routes.chunks);
   const int channels =
       channels_for(chunk, (job_.hosts.size() > 1 ? kNetworkPerChannel : kernels::kMaxLinkLineData) / growth);
@@ -158,7 +181,7 @@ Plan Planner::stepwise(const Shape& shape, const Routes& routes) const {
   std::uint64_t slice = job_.step_slot_bytes / growth;
   // With one chunk, only slices keep all the hops busy at once.
   if (routes.chunks == 1)
-    slice = std::min(slice, std::max(kSmallestSlice, round_up<std::uint64_t>(share / job_.ranks, 512)));
+    slice = std::min(slice, std::max(kSmallestSlice, round_up<std::uint64_t>(share / (cost.hops + 1), 512)));
   if (job_.protocol.forced(shape.collective) == ProtocolChoice::low_latency)
     slice = std::min(slice, kernels::kMaxLinkLineData / growth);
   if (job_.ranks == 1) slice = 1U << 30;
@@ -171,31 +194,72 @@ Plan Planner::stepwise(const Shape& shape, const Routes& routes) const {
       .slices = kSlicesPerStep,
       .routes = static_cast<std::uint8_t>(routes.count),
       .steps = static_cast<std::uint8_t>(routes.steps.size() / routes.count),
-      .wide = wide,
+      .wide = growth > 1,
   };
   return {kernels::Algorithm::steps, channels, share, rounds * routes.moves_per_round, &routes, schedule};
 }
 
-const Routes& Planner::routes_for(const Shape& shape) {
+const Routes& Planner::routes_for(const Shape& shape, AlgorithmChoice algorithm) {
+  std::vector<const Routes*>& by_root =
+      index_[static_cast<std::size_t>(shape.collective)][static_cast<std::size_t>(algorithm)];
   // A lone rank has no use for the root, and its steps depend on the operator instead.
-  const int variant = job_.ranks > 1 ? shape.root : static_cast<int>(shape.op);
-  Routes& routes = routes_[{shape.collective, variant}];
-  if (!routes.steps.empty()) return routes;
+  const std::size_t variant = job_.ranks > 1 ? shape.root : static_cast<int>(shape.op);
+  if (variant >= by_root.size()) by_root.resize(variant + 1);
+  if (by_root[variant] != nullptr) return *by_root[variant];
 
-  const bool as_chain = chain_ && reduces(shape.collective);
-  std::vector<Steps> per_route;
-  if (job_.ranks == 1) {
-    per_route.push_back(alone(shape));
-  } else if (as_chain) {
-    per_route.push_back(along(*chain_, shape, true));
-  } else {
-    for (const Ring& ring : rings_) per_route.push_back(along(ring, shape, false));
-  }
-  routes = pack(per_route);
+  Routes routes = make_routes(shape, algorithm);
+  const auto known =
+      std::ranges::find_if(routes_, [&](const auto& other) { return are_same(*other, routes); });
+  by_root[variant] = known != routes_.end()
+                         ? known->get()
+                         : routes_.emplace_back(std::make_unique<Routes>(std::move(routes))).get();
+  return *by_root[variant];
+}
+
+Routes Planner::make_routes(const Shape& shape, AlgorithmChoice algorithm) const {
+  if (job_.ranks == 1) return pack({alone(shape)});
+  if (algorithm == AlgorithmChoice::ring) return ring_routes(shape);
+  return algorithm == AlgorithmChoice::tree ? tree_routes(shape) : hierarchical_routes(shape);
+}
+
+Routes Planner::ring_routes(const Shape& shape) const {
   const bool per_rank = kernels::has_chunk_per_rank(shape.collective);
-  routes.chunks = per_rank || (shape.collective == Collective::all_reduce && !as_chain) ? job_.ranks : 1;
-  routes.follows_orders = per_rank && !as_chain;
+  if (chain_ && reduces(shape.collective))
+    return pack({along(*chain_, shape, true)}, per_rank ? job_.ranks : 1);
+  std::vector<Steps> per_route(rings_.size());
+  for (std::size_t rail = 0; rail < rings_.size(); ++rail)
+    per_route[rail] = along(rings_[rail], shape, false);
+  Routes routes = pack(per_route, has_root(shape.collective) ? 1 : job_.ranks);
+  routes.follows_orders = per_rank;
   return routes;
+}
+
+Routes Planner::tree_routes(const Shape& shape) const {
+  std::vector<Steps> per_route;
+  if (job_.ranks == 2) {
+    pair_all_reduce(rings_.front(), per_route.emplace_back());
+    return pack(per_route);
+  }
+  const Member root(job_, shape.root);
+  for (int index = 0; index < std::ssize(peers_); ++index) {
+    const Tree tree(rails_, index);
+    per_route.push_back(along(has_root(shape.collective) ? tree.branch_from(root) : tree.branch_from_centre(),
+                              shape.collective));
+  }
+  return pack(per_route);
+}
+
+Routes Planner::hierarchical_routes(const Shape& shape) const {
+  const Member root(job_, shape.root);
+  std::vector<Steps> per_route;
+  for (const Rail& rail : rails_) {
+    if (has_root(shape.collective)) {
+      per_route.push_back(along(hierarchical_branch(rail, root), shape.collective));
+    } else {
+      hierarchical_all_reduce(rail, per_route.emplace_back());
+    }
+  }
+  return pack(per_route, has_root(shape.collective) ? 1 : static_cast<int>(job_.hosts.size()));
 }
 
 }  // namespace tutti::schedule

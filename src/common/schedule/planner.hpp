@@ -1,26 +1,23 @@
 // Turns a call into what one rank's kernel does. Planning is pure, so all ranks choose alike.
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <map>
+#include <memory>
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include "kernels/program.hpp"
+#include "schedule/cost.hpp"
 #include "schedule/job.hpp"
+#include "schedule/rail.hpp"
 #include "schedule/ring.hpp"
 
 namespace tutti::schedule {
 
-// Of a collective that is not made of transfers.
-struct Shape {
-  Collective collective = Collective::all_reduce;
-  DataType type = DataType::uint8;
-  Operator op = Operator::sum;
-  int root = 0;
-  std::uint64_t bytes = 0;  // of the call's count; not 0
-};
+inline constexpr std::array kPlannedCollectives = {Collective::all_reduce, Collective::reduce,
+                                                   Collective::reduce_scatter, Collective::all_gather,
+                                                   Collective::broadcast};
 
 // A rank's steps on every route, each padded to the same length.
 struct Routes {
@@ -48,28 +45,42 @@ class Planner {
   Planner(Job job, int rank);
 
   [[nodiscard]] const Job& job() const { return job_; }
-  // The plan's routes last as long as the planner.
+  [[nodiscard]] const Model& model() const { return model_; }
+  // For a collective that has bytes and is not made of transfers. The plan's routes last as long as the
+  // planner.
   Plan plan(const Shape& shape);
 
-  // The roles that any plan can use, and the peer at the other end of each.
+  // The roles that some plan can use between two ranks of one host. It is the same on all ranks.
   [[nodiscard]] Roles roles() const;
-  [[nodiscard]] int peer(int channel, Role role, bool sending) const;
-  // Each route's ring, one after the other. Empty if there is just the ring in rank order.
+  [[nodiscard]] int peer(int channel, Role role, bool sending) const {
+    return peers_[channel % peers_.size()].of(role, sending);
+  }
+  // Each rail's ring, one after the other. Empty if there is just the ring in rank order.
   [[nodiscard]] std::vector<std::int32_t> ring_orders() const;
 
  private:
-  [[nodiscard]] bool is_direct(Collective collective) const;
   [[nodiscard]] int channels_for(std::uint64_t bytes, std::uint64_t per_channel) const;
   [[nodiscard]] std::optional<Plan> one_shot(const Shape& shape) const;
   [[nodiscard]] Plan two_shot(const Shape& shape) const;
-  [[nodiscard]] Plan stepwise(const Shape& shape, const Routes& routes) const;
-  const Routes& routes_for(const Shape& shape);
+  [[nodiscard]] Plan stepwise(const Shape& shape, const Cost& cost, const Routes& routes) const;
+  const Routes& routes_for(const Shape& shape, AlgorithmChoice algorithm);
+  [[nodiscard]] Routes make_routes(const Shape& shape, AlgorithmChoice algorithm) const;
+  [[nodiscard]] Routes ring_routes(const Shape& shape) const;
+  [[nodiscard]] Routes tree_routes(const Shape& shape) const;
+  [[nodiscard]] Routes hierarchical_routes(const Shape& shape) const;
 
   Job job_;
-  int rank_;
+  Model model_;
   std::vector<Ring> rings_;
+  std::vector<Rail> rails_;
   std::optional<Ring> chain_;
-  std::map<std::pair<Collective, int>, Routes> routes_;  // by root
+  std::vector<Peers> peers_;  // by tree
+
+  // Roots that lie the same way from this rank share their routes, so there are few of them however many
+  // calls come. The index is by collective, algorithm and root.
+  std::vector<std::unique_ptr<const Routes>> routes_;
+  std::array<std::array<std::vector<const Routes*>, kAlgorithms.size() + 1>, kPlannedCollectives.size()>
+      index_;
 };
 
 }  // namespace tutti::schedule

@@ -1,17 +1,10 @@
 #include "schedule/ring.hpp"
 
-#include <algorithm>
 #include <numeric>
 #include <utility>
 
 namespace tutti::schedule {
 namespace {
-
-constexpr Chunks kWhole;
-
-int position_of(const Order& order, int rank) {
-  return static_cast<int>(std::ranges::find(order, rank) - order.begin());
-}
 
 // After n - 1 hops, only this rank's input is missing from its own chunk.
 void reduce_around(const Ring& ring, Steps& steps) {
@@ -38,14 +31,9 @@ void fold_along(const Ring& ring, Chunks chunks, Steps& steps) {
 Ring::Ring(Order order, int rank, Role role)
     : order_(std::move(order)), role_(role), position_(position_of(order_, rank)) {}
 
-int Ring::distance_from(int rank) const { return wrap(position_ - position_of(order_, rank)); }
-
-Order ring_order(const Job& job, int route) {
-  Order order;
-  order.reserve(job.ranks);
-  for (const std::vector<Order>& host : job.hosts)
-    order.insert(order.end(), host[route].begin(), host[route].end());
-  return order;
+void Ring::name_peers(Peers& peers) const {
+  peers.name(link(), false, previous());
+  peers.name(link(), true, next());
 }
 
 Order rank_order(const Job& job) {
@@ -71,16 +59,14 @@ void ring_all_gather(const Ring& ring, Steps& steps) {
 }
 
 void ring_broadcast(const Ring& ring, int root, Steps& steps) {
-  const int distance = ring.distance_from(root);
-  if (distance == 0) return steps.keep_send(kWhole, ring.link());
-  steps.receive_keep_send(ring.link(), kWhole, distance < ring.size() - 1 ? ring.link() : 0);
+  if (ring.rank() == root) return steps.keep_send(kWhole, ring.link());
+  steps.receive_keep_send(ring.link(), kWhole, ring.next() != root ? ring.link() : 0);
 }
 
 void ring_reduce(const Ring& ring, int root, Steps& steps) {
-  const int distance = ring.distance_from(root);
-  if (distance == 0) return steps.receive_reduce(ring.link(), kWhole);
-  distance == 1 ? steps.begin_reduction(kWhole, ring.link())
-                : steps.receive_reduce_send(ring.link(), kWhole, ring.link());
+  if (ring.rank() == root) return steps.receive_reduce(ring.link(), kWhole);
+  ring.previous() == root ? steps.begin_reduction(kWhole, ring.link())
+                          : steps.receive_reduce_send(ring.link(), kWhole, ring.link());
 }
 
 // A result comes back a whole lap after its input left.
@@ -103,15 +89,14 @@ void chain_reduce_scatter(const Ring& ring, Steps& steps) {
 }
 
 void chain_reduce(const Ring& ring, int root, Steps& steps) {
-  const int goal = position_of(ring.order(), root);
   if (is_last(ring)) {
-    return goal == ring.position() ? steps.receive_reduce(ring.link(), kWhole)
+    return root == ring.position() ? steps.receive_reduce(ring.link(), kWhole)
                                    : steps.receive_reduce_deliver(ring.link(), kWhole, ring.link());
   }
   fold_along(ring, kWhole, steps);
-  if (goal == ring.size() - 1 || goal < ring.position()) return;
+  if (root == ring.size() - 1 || root < ring.position()) return;
   steps.lag_by(ring.size());
-  goal == ring.position() ? steps.receive(ring.link(), kWhole)
+  root == ring.position() ? steps.receive(ring.link(), kWhole)
                           : steps.forward(ring.link(), kWhole, ring.link());
 }
 

@@ -15,12 +15,12 @@ class Ring {
   [[nodiscard]] int size() const { return static_cast<int>(order_.size()); }
   [[nodiscard]] Roles link() const { return bit_of(role_); }
   [[nodiscard]] int position() const { return position_; }
+  [[nodiscard]] int rank() const { return order_[position_]; }
   [[nodiscard]] int previous() const { return order_[wrap(position_ - 1)]; }
   [[nodiscard]] int next() const { return order_[wrap(position_ + 1)]; }
-  // The hops from `rank` to this one.
-  [[nodiscard]] int distance_from(int rank) const;
   // The chunks from the one at `offset` from this rank's own, backwards.
   [[nodiscard]] Chunks chunks(int offset, int count = 1) const { return {wrap(position_ + offset), count}; }
+  void name_peers(Peers& peers) const;
 
  private:
   [[nodiscard]] int wrap(int position) const { return (position % size() + size()) % size(); }
@@ -30,8 +30,6 @@ class Ring {
   int position_ = 0;
 };
 
-// A route's ring visits each host once.
-Order ring_order(const Job& job, int route);
 Order rank_order(const Job& job);
 
 // These have a chunk for each rank.
@@ -42,7 +40,7 @@ void ring_all_gather(const Ring& ring, Steps& steps);
 void ring_broadcast(const Ring& ring, int root, Steps& steps);
 void ring_reduce(const Ring& ring, int root, Steps& steps);
 
-// A chain folds every element from the ring's first rank to its last, so the ring's order alone fixes the
+// A chain folds every element along the ring in rank order, so nothing else affects the
 // bits. The result goes on round the ring to those that get it. Only the reduce-scatter has a chunk for each
 // rank.
 void chain_all_reduce(const Ring& ring, Steps& steps);

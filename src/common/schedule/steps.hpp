@@ -1,8 +1,9 @@
 // The vocabulary of schedules. A schedule knows nothing of bytes, devices or sockets.
 #pragma once
 
+#include <array>
+#include <bit>
 #include <cstdint>
-#include <initializer_list>
 #include <vector>
 
 #include "kernels/program.hpp"
@@ -11,7 +12,20 @@ namespace tutti::schedule {
 
 // What a link is for. Both of its ends know it by the same role, and a channel has at most one sending and
 // one receiving end of each.
-enum class Role : std::uint8_t { ring, chain };
+enum class Role : std::uint8_t {
+  ring,
+  rail,
+  chain = rail,  // in rank order; only reproducible jobs have it, and they use no rail's ring
+  // Within a host, from and to its leader.
+  outward,
+  inward,
+  // Between the leaders of a tree.
+  up_from_left,
+  up_from_right,
+  down_to_left,
+  down_to_right,
+};
+static_assert(static_cast<int>(Role::down_to_right) < kernels::kLinkRoles);
 
 using Roles = std::uint8_t;  // a bit for each
 
@@ -21,6 +35,48 @@ constexpr Roles bit_of(Role role) { return static_cast<Roles>(1U << static_cast<
 struct Chunks {
   int first = 0;
   int count = 1;
+};
+
+inline constexpr Chunks kWhole;
+
+// The links on which a rank receives from some neighbours, and sends to them.
+struct Edge {
+  Roles in = 0;
+  Roles out = 0;
+};
+
+// A rank's place in a tree that hangs from some root.
+struct Branch {
+  Edge parent;
+  Edge children;
+  int depth = 0;
+
+  [[nodiscard]] bool is_root() const { return parent.in == 0; }
+  void join(Edge edge, bool leads_to_root) {
+    Edge& side = leads_to_root ? parent : children;
+    side.in |= edge.in;
+    side.out |= edge.out;
+  }
+};
+
+// The rank at the other end of each of a channel's links.
+class Peers {
+ public:
+  Peers() { ranks_.fill(-1); }
+
+  [[nodiscard]] int of(Role role, bool sending) const { return ranks_[index_of(bit_of(role), sending)]; }
+  void name(Roles link, bool sending, int rank) { ranks_[index_of(link, sending)] = rank; }
+  void name(Edge edge, int rank) {
+    name(edge.in, false, rank);
+    name(edge.out, true, rank);
+  }
+
+ private:
+  static int index_of(Roles link, bool sending) {
+    return kernels::schedule_link(0, std::countr_zero(link), sending);
+  }
+
+  std::array<int, kernels::schedule_link(1, 0, false)> ranks_{};
 };
 
 // One rank's steps on one route. A result that is `received` and `sent` is final, one that is `reduced` is
@@ -41,6 +97,13 @@ class Steps {
   }
   void receive_reduce_deliver(Roles from, Chunks chunks, Roles to) {
     add(from, chunks, to, kInput | kReduces);
+  }
+  // A reduction in two steps, which holds the partial result in the output.
+  void receive_reduce_hold(Roles from, Chunks chunks) {
+    add(from, chunks, 0, kInput | kReduces | kPartial | kOutput);
+  }
+  void receive_resume_keep_send(Roles from, Chunks chunks, Roles to) {
+    add(from, chunks, to, kernels::Step::reads_output | kReduces | kOutput);
   }
 
   void keep_send(Chunks chunks, Roles to) { add(0, chunks, to, kInput | kOutput); }

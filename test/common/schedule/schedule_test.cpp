@@ -1,12 +1,14 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <bit>
 #include <functional>
 #include <numeric>
 #include <set>
 #include <string>
 
 #include "base/error.hpp"
+#include "schedule/tree.hpp"
 #include "schedule/verifier.hpp"
 #include "support/random.hpp"
 
@@ -15,9 +17,8 @@ namespace {
 
 using kernels::Step;
 
-constexpr Collective kCollectives[] = {Collective::all_reduce, Collective::reduce, Collective::reduce_scatter,
-                                       Collective::all_gather, Collective::broadcast};
 constexpr std::uint32_t kSlotBytes = 4096;
+constexpr int kSmallJob = 16;
 
 // Hosts of these sizes, with their ranks in order.
 Job job_of(const std::vector<int>& sizes, Hint<AlgorithmChoice> algorithm = {}, int channels = 1) {
@@ -43,7 +44,10 @@ Job ragged_job(int ranks, int largest, test::Random& random) {
   std::vector<int> sizes;
   for (int left = ranks; left > 0; left -= sizes.back())
     sizes.push_back(largest == ranks ? ranks : std::min<int>(left, 1 + random.below(largest)));
-  Job job = job_of(sizes, {}, 1 + static_cast<int>(random.below(ranks <= 16 ? 20 : 4)));
+  Job job = job_of(sizes, {},
+                   1 + static_cast<int>(random.below(ranks <= 8               ? 20
+                                                     : ranks <= 2 * kSmallJob ? 4
+                                                                              : 2)));
   job.min_channels = job.channels;
   Order names(ranks);
   std::iota(names.begin(), names.end(), 0);
@@ -110,17 +114,33 @@ std::uint64_t long_bytes(Ranks& ranks, Shape shape, test::Random& random) {
   return (rounds * round + random.below(round)) / 4 * 4;
 }
 
+// In a large job: both ends of the rank order, the first and last of the first and last host, and two others.
+std::set<int> roots_of(const Job& job, Collective collective, test::Random& random) {
+  std::set<int> roots = {0};
+  if (!has_root(collective)) return roots;
+  for (int root = 0; job.ranks <= kSmallJob && root < job.ranks; ++root) roots.insert(root);
+  for (const Order& host : {job.hosts.front().front(), job.hosts.back().back()})
+    roots.insert({host.front(), host.back(), job.ranks - 1, random.below(job.ranks)});
+  return roots;
+}
+
 void prove_collectives(const Job& job, test::Random& random) {
   Ranks ranks(job);
-  for (const Collective collective : kCollectives) {
-    Shape shape = {collective, random.below(2) == 0 ? DataType::float32 : DataType::bfloat16,
-                   reduces(collective) && random.below(2) == 0 ? Operator::premul_sum : Operator::sum};
-    const int roots = has_root(collective) ? job.ranks : 1;
-    const auto long_root = static_cast<int>(random.below(roots));
-    for (shape.root = 0; shape.root < roots; ++shape.root) {
+  const Model model(job);
+  for (const Collective collective : kPlannedCollectives) {
+    const AlgorithmChoice forced = job.algorithm.forced(collective);
+    // What it falls back to has a proof of its own.
+    if (job.ranks > 4 && forced != AlgorithmChoice::automatic && !model.cost(collective, forced).allowed)
+      continue;
+    Shape shape = {collective, random.one_in(2) ? DataType::float32 : DataType::bfloat16,
+                   reduces(collective) && random.one_in(2) ? Operator::premul_sum : Operator::sum};
+    const std::set<int> roots = roots_of(job, collective, random);
+    const int long_root = *std::next(roots.begin(), random.below(std::ssize(roots)));
+    for (const int root : roots) {
+      shape.root = root;
       shape.bytes = 4 + 4 * random.below(std::uint64_t{8} * job.ranks * job.channels);
       ranks.expect_proof(shape);
-      if (shape.root != long_root && job.ranks > 8) continue;
+      if (root != long_root && job.ranks > 8) continue;
       shape.bytes = long_bytes(ranks, shape, random);
       ranks.expect_proof(shape);
     }
@@ -133,7 +153,7 @@ void prove_up_to_64_ranks(const std::function<void(Job&)>& configure) {
   for (int ranks = 1; ranks <= kMostVerifiedRanks && !testing::Test::HasFailure(); ++ranks) {
     const int largest[] = {ranks, 4, 1, 12};
     for (int layout = 0; layout < 4; ++layout) {
-      if (ranks > 16 && layout != (ranks + 1) % 4) continue;
+      if (ranks > kSmallJob && layout != (ranks + 1) % 4) continue;
       Job job = ragged_job(ranks, largest[layout], random);
       configure(job);
       prove_collectives(job, random);
@@ -147,6 +167,21 @@ TEST(Proof, HoldsForRings) {
 
 TEST(Proof, HoldsForChains) {
   prove_up_to_64_ranks([](Job& job) { job.reproducible = true; });
+}
+
+TEST(Proof, HoldsForTrees) {
+  prove_up_to_64_ranks([](Job& job) { job.algorithm = AlgorithmChoice::tree; });
+}
+
+TEST(Proof, HoldsForHierarchicalCollectives) {
+  test::Random random{3};
+  for (int ranks = 1; ranks <= kMostVerifiedRanks && !HasFailure(); ++ranks) {
+    for (const int largest : {3, std::max(1, ranks - 1)}) {
+      Job job = ragged_job(ranks, largest, random);
+      job.algorithm = AlgorithmChoice::hierarchical;
+      prove_collectives(job, random);
+    }
+  }
 }
 
 TEST(Proof, HoldsForTheSharesOfDirectAlgorithms) {
@@ -258,6 +293,131 @@ TEST(Verifier, FindsAReproducibleFoldOutOfRankOrder) {
   const std::vector<RankPlan> plans = Ranks(job).plan(shape);
   job.reproducible = true;
   EXPECT_NE(Ranks(job).fault_in(shape, plans).find("rank order"), std::string::npos);
+}
+
+TEST(Verifier, FindsRanksThatRoundDifferently) {
+  Planted pair(job_of({1, 1}, AlgorithmChoice::tree), Collective::all_reduce, DataType::float16);
+  for (RankPlan& rank : pair.plans()) rank.plan.schedule.wide = false;
+  pair.expect("other bits");
+}
+
+TEST(Verifier, FindsALagThatTheLinksCannotHold) {
+  Planted tree(job_of({4}, AlgorithmChoice::tree), Collective::all_reduce);
+  tree.step(0, 1).lag += 2;
+  tree.plans()[0].plan.schedule.rounds += 2;
+  tree.expect("deadlock");
+}
+
+Job cluster_of(int hosts, int ranks_each, Hint<AlgorithmChoice> algorithm = {}) {
+  Job job = job_of(std::vector(hosts, ranks_each), algorithm, 8);
+  job.min_channels = job.channels;
+  return job;
+}
+
+Shape all_reduce_of(std::uint64_t bytes, DataType type = DataType::float32) {
+  return {.type = type, .bytes = bytes};
+}
+
+TEST(Rings, LeaveEachHostOncePerChannelAndByEveryRank) {
+  const Job job = job_of({4, 2, 1, 3}, AlgorithmChoice::ring, 8);
+  std::vector<int> exits(job.hosts.size() * job.channels);
+  for (int rank = 0; rank < job.ranks; ++rank) {
+    const Planner planner(job, rank);
+    const int host = Member(job, rank).host;
+    bool leaves = false;
+    for (int channel = 0; channel < job.channels; ++channel) {
+      if (Member(job, planner.peer(channel, Role::ring, true)).host == host) continue;
+      ++exits[host * job.channels + channel];
+      leaves = true;
+    }
+    EXPECT_TRUE(leaves) << rank;
+  }
+  EXPECT_EQ(exits, std::vector(exits.size(), 1));
+}
+
+TEST(Trees, AreShallowAndLoadNoLeaderInBoth) {
+  for (int hosts = 3; hosts <= 70; ++hosts) {
+    const Job job = job_of(std::vector(hosts, 1), AlgorithmChoice::tree, 2);
+    int deepest = 0;
+    for (int rank = 0; rank < hosts; ++rank) {
+      const std::vector<Rail> rails = {Rail(job, 0, Member(job, rank))};
+      int edges = 0;
+      for (const int tree : {0, 1}) {
+        const Branch branch = Tree(rails, tree).branch_from_centre();
+        edges += std::popcount<Roles>(branch.parent.out | branch.children.out);
+        deepest = std::max(deepest, branch.depth);
+      }
+      EXPECT_LE(edges, 4) << "rank " << rank << " of " << hosts;
+    }
+    EXPECT_EQ(deepest, tree_radius(hosts));
+    EXPECT_LE(1 << deepest, hosts);
+  }
+}
+
+TEST(Model, TakesTreesForSmallCallsAndRingsForLargeOnes) {
+  const Model cluster(cluster_of(4, 8));
+  EXPECT_EQ(cluster.choose(all_reduce_of(1 << 10)), AlgorithmChoice::tree);
+  EXPECT_EQ(cluster.choose(all_reduce_of(32 << 20)), AlgorithmChoice::hierarchical);
+  EXPECT_EQ(Model(cluster_of(16, 8)).choose(all_reduce_of(8ULL << 30)), AlgorithmChoice::ring);
+  EXPECT_EQ(Model(cluster_of(16384, 8)).choose(all_reduce_of(1 << 30)), AlgorithmChoice::tree);
+  for (const int ranks : {2, 3, 8}) {
+    const Model host(cluster_of(1, ranks));
+    EXPECT_EQ(host.choose(all_reduce_of(1 << 10, DataType::float16)), AlgorithmChoice::tree) << ranks;
+    EXPECT_EQ(host.choose(all_reduce_of(64 << 20)), AlgorithmChoice::ring) << ranks;
+  }
+}
+
+TEST(Model, PredictsLongerTimesForMoreBytes) {
+  const Model model(cluster_of(16384, 8));
+  for (int collective = 0; collective <= static_cast<int>(Collective::receive); ++collective) {
+    std::uint64_t last = 0;
+    for (std::uint64_t bytes = 1 << 10; bytes <= 1ULL << 40; bytes *= 4) {
+      const std::uint64_t time =
+          model.nanoseconds({.collective = static_cast<Collective>(collective), .bytes = bytes});
+      EXPECT_GT(time, std::exchange(last, time)) << collective << ' ' << bytes;
+    }
+  }
+}
+
+TEST(Model, ObeysAHintOnlyWhereTheCollectiveHasTheAlgorithm) {
+  Job job = cluster_of(4, 8, AlgorithmChoice::tree);
+  const Shape gather = {.collective = Collective::all_gather, .bytes = 4};
+  EXPECT_EQ(Model(job).choose(all_reduce_of(8ULL << 30)), AlgorithmChoice::tree);
+  EXPECT_EQ(Model(job).choose(gather), AlgorithmChoice::ring);
+  job.reproducible = true;
+  EXPECT_EQ(Model(job).choose(all_reduce_of(4)), AlgorithmChoice::ring);
+
+  job = cluster_of(1, 8, AlgorithmChoice::hierarchical);
+  job.direct = true;
+  EXPECT_EQ(Model(job).choose(all_reduce_of(4)), AlgorithmChoice::direct);
+}
+
+TEST(Planner, ReservesOnlyRolesThatCanJoinRanksOfAHost) {
+  const auto count = [](const Job& job) { return std::popcount(Planner(job, 0).roles()); };
+  Job direct = cluster_of(1, 8);
+  direct.direct = true;
+  EXPECT_EQ(count(direct), 0);
+  EXPECT_EQ(count(cluster_of(8, 1)), 0);
+  EXPECT_EQ(count(cluster_of(1, 2)), 1);
+  EXPECT_EQ(count(cluster_of(1, 8, AlgorithmChoice::ring)), 1);
+  EXPECT_EQ(count(cluster_of(4, 8)), 3);
+}
+
+TEST(Planner, KeepsFewAndSmallRoutesWhateverTheRoots) {
+  for (const AlgorithmChoice algorithm :
+       {AlgorithmChoice::ring, AlgorithmChoice::tree, AlgorithmChoice::hierarchical}) {
+    Job job = cluster_of(64, 8, algorithm);
+    job.channels = kernels::kMaxChannels;
+    Planner planner(job, 31 * 8);
+    std::set<const Routes*> routes;
+    for (const Collective collective : kPlannedCollectives) {
+      for (int root = 0; root < (has_root(collective) ? job.ranks : 1); ++root)
+        routes.insert(planner.plan({.collective = collective, .root = root, .bytes = 4}).routes);
+    }
+    EXPECT_LE(routes.size(), 32);
+    for (const Routes* known : routes)
+      EXPECT_LE(known->steps.size() * sizeof(Step), kernels::kGpuProgramBytes / 5);
+  }
 }
 
 }  // namespace
