@@ -14,7 +14,19 @@
 
 namespace tutti::kernels {
 
-enum class Outcome : std::uint8_t { done, yielded, failed };
+enum class Outcome : std::uint8_t {
+  done,
+  yielded,
+  failed,
+  combine,  // the algorithm wants its operands combined, and then to be called again
+};
+
+// Folds the block's operands or, with no operator to apply, copies the first source.
+struct Combination {
+  Fold fold;
+  std::uint64_t bytes;
+  bool reduces;
+};
 
 // What the thread that polls a queue of transfers asks of a team.
 struct Job {
@@ -28,7 +40,16 @@ struct Job {
   bool incomplete;
 };
 
+// Which block this is.
+struct Seat {
+  int rank;
+  int ranks;
+  int channel;
+  Pass pass;
+};
+
 struct Scratch {
+  Seat seat;
   Tables tables;
   Operands operands;
   Notice notices[kMaxPeers];
@@ -40,12 +61,18 @@ struct Scratch {
 struct Block {
   Threads threads;
   Scratch& scratch;
-  int rank;
-  int ranks;
-  int channel;
-  Pass pass;
+  const int& rank = scratch.seat.rank;
+  const int& ranks = scratch.seat.ranks;
+  const int& channel = scratch.seat.channel;
+  const Pass& pass = scratch.seat.pass;
   ChannelState state;  // each thread keeps its own copy in step
-  bool has_news = false;
+
+  TUTTI_INLINE Block(Threads own_threads, Scratch& own_scratch, ChannelState first)
+      : threads(own_threads), scratch(own_scratch), state(first) {}
+
+  [[nodiscard]] TUTTI_INLINE bool has_failed() const { return (state.status & ChannelState::failed) != 0; }
+  // The block has written to its peers.
+  TUTTI_INLINE void note_news() { state.status |= ChannelState::has_news; }
 
   [[nodiscard]] TUTTI_INLINE bool is_leader() const { return threads.index() == 0; }
 
@@ -119,8 +146,8 @@ struct Block {
 
   // Wakes the peers whose streams may wait for what this block has sent.
   TUTTI_INLINE void ring_peers() {
-    if (scratch.tables.bells == nullptr || !has_news) return;
-    has_news = false;
+    if (scratch.tables.bells == nullptr || (state.status & ChannelState::has_news) == 0) return;
+    state.status &= ~ChannelState::has_news;
     threads.sync();
     one_each(threads, ranks - 1, [&](int i) {
       release_fence();  // a peer that wakes must find the news

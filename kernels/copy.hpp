@@ -19,13 +19,13 @@ struct Destinations {
 #if TUTTI_ON_GPU
 
 // `each(job)` calls job(address) for every destination, and `lead` is one of them.
-template <class Each>
+template <bool Long, class Each>
 TUTTI_INLINE void copy_to_each(Team team, const std::byte* lead, const std::byte* from, std::size_t bytes,
                                Each each) {
   std::uint32_t skew = low_bits(from) ^ low_bits(lead);
   each([&](std::byte* to) { skew |= low_bits(to) ^ low_bits(lead); });
   const Body body(low_bits(lead), skew, bytes);
-  if (skew % kPackBytes == 0) {
+  if (Long && skew % kPackBytes == 0) {
     using Deep = Tiles<kPackBytes, kLoadsInFlight>;
     Deep::walk(team, body.begin, body.end, [&](std::size_t at, int left) {
       Deep::Reader<std::uint8_t> tile;
@@ -33,9 +33,9 @@ TUTTI_INLINE void copy_to_each(Team team, const std::byte* lead, const std::byte
       each([&](std::byte* to) { tile.store_aligned(to + at, left); });
     });
   } else {
-    using Shallow = Tiles<kPackBytes, kLoadsInFlight / 2>;
+    using Shallow = Tiles<kPackBytes, Long ? kLoadsInFlight / 2 : 4>;
     Shallow::walk(team, body.begin, body.end, [&](std::size_t at, int left) {
-      Shallow::Reader<std::uint8_t> tile;
+      typename Shallow::template Reader<std::uint8_t> tile;
       tile.load(from + at, left);
       each([&](std::byte* to) { tile.store(to + at, left); });
     });
@@ -46,13 +46,18 @@ TUTTI_INLINE void copy_to_each(Team team, const std::byte* lead, const std::byte
   });
 }
 
-TUTTI_OUTLINE void copy(Team team, std::byte* to, const std::byte* from, std::size_t bytes) {
-  if (to != from) copy_to_each(team, to, from, bytes, [&](auto job) { job(to); });
+TUTTI_INLINE void copy(Team team, std::byte* to, const std::byte* from, std::size_t bytes) {
+  if (to != from) copy_to_each<true>(team, to, from, bytes, [&](auto job) { job(to); });
+}
+
+// The same in less code, for a few packs a thread.
+TUTTI_INLINE void copy_short(Team team, std::byte* to, const std::byte* from, std::size_t bytes) {
+  if (to != from) copy_to_each<false>(team, to, from, bytes, [&](auto job) { job(to); });
 }
 
 // Reads the source once for all destinations.
-TUTTI_OUTLINE void spread(Team team, Destinations to, const std::byte* from, std::size_t bytes) {
-  copy_to_each(team, to.at[0], from, bytes, [&](auto job) {
+TUTTI_INLINE void spread(Team team, Destinations to, const std::byte* from, std::size_t bytes) {
+  copy_to_each<true>(team, to.at[0], from, bytes, [&](auto job) {
     TUTTI_NO_UNROLL
     for (int i = 0; i < to.count; ++i) {
       if (to.at[i] != from) job(to.at[i]);
@@ -61,7 +66,7 @@ TUTTI_OUTLINE void spread(Team team, Destinations to, const std::byte* from, std
 }
 
 // All bits set is a NaN in every floating-point type.
-TUTTI_OUTLINE void fill_with_ones(Team team, std::byte* to, std::size_t bytes) {
+TUTTI_INLINE void fill_with_ones(Team team, std::byte* to, std::size_t bytes) {
   const Body body(low_bits(to), 0, bytes);
   Tiles<kPackBytes, 1>::walk(team, body.begin, body.end, [&](std::size_t at, int /*left*/) {
     *reinterpret_cast<uint4*>(to + at) = uint4{~0U, ~0U, ~0U, ~0U};
@@ -86,6 +91,10 @@ inline void spread(Team team, Destinations to, const std::byte* from, std::size_
 
 inline void copy(Team team, std::byte* to, const std::byte* from, std::size_t bytes) {
   spread(team, {&to, 1}, from, bytes);
+}
+
+inline void copy_short(Team team, std::byte* to, const std::byte* from, std::size_t bytes) {
+  copy(team, to, from, bytes);
 }
 
 inline void fill_with_ones(Team team, std::byte* to, std::size_t bytes) {

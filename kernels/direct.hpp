@@ -56,7 +56,7 @@ TUTTI_INLINE bool read_notice(const Block& block, const Header (&headers)[2][kMa
 // its loads need no fence, since they have returned by the barrier.
 TUTTI_INLINE void signal_peers(Block& block, bool wrote) {
   const std::uint32_t round = block.state.round++;
-  block.has_news = true;
+  block.note_news();
   block.threads.sync();
   one_each(block.threads, block.ranks - 1, [&](int i) {
     if (wrote) release_fence();  // pairs with the acquire in has_signalled
@@ -89,16 +89,13 @@ TUTTI_INLINE bool has_scalar(const Block& block, const Work& work, int peer) {
   return arrived;
 }
 
-// Combines the block's operands, of which all ranks give one if the collective reduces, and else one rank.
-TUTTI_INLINE void combine(const Block& block, const Work& work, int destinations, std::uint64_t bytes) {
-  const Operands& operands = block.scratch.operands;
-  if (reduces(work.collective)) {
-    const Fold fold = {work.type, work.op, static_cast<std::uint8_t>(block.ranks),
-                       static_cast<std::uint8_t>(destinations)};
-    reduce(whole(block.threads), operands, fold, block.ranks, bytes);
-  } else {
-    spread(whole(block.threads), {operands.destinations, destinations}, operands.sources[0], bytes);
-  }
+// All ranks give an operand if the collective reduces, and else one rank.
+TUTTI_INLINE Combination combination_of(const Block& block, const Work& work, int destinations,
+                                        std::uint64_t bytes) {
+  return {
+      {work.type, work.op, static_cast<std::uint8_t>(block.ranks), static_cast<std::uint8_t>(destinations)},
+      bytes,
+      reduces(work.collective)};
 }
 
 TUTTI_INLINE void end_epoch(Block& block) {

@@ -49,7 +49,12 @@ class TileFold {
     Values total;
     // The host saves passes over memory where a GPU would rather save code.
     constexpr bool kFuses = !TUTTI_ON_GPU;
-    if constexpr (kFuses) load(total, 0);
+    if constexpr (kFuses) {
+      load(total, 0);
+    } else {
+      // A register that enters a loop unset counts as taken from the start of the kernel.
+      each([&](int i) { total[i] = 0; });
+    }
     TUTTI_NO_UNROLL
     for (int source = kFuses ? 1 : 0; source < fold_.sources; ++source) {
       if (kFuses && fold_.op == Operator::sum && !is_wide_source(source)) {

@@ -17,17 +17,32 @@ struct Progress {
   bool moved;
 };
 
+// The algorithms hand their operands back instead of combining them, so the code for all types and operators
+// is inlined once. Calling it would be far worse: nvcc divides the registers among the levels of calls, and
+// the loops that move the data would spill theirs.
 TUTTI_INLINE Outcome run_work(Block& block, const Work& work, int lane) {
   if (block.state.phase == 0) {
     ++block.state.calls;
     block.state.hash = mix(block.state.hash, work.signature);
     block.state.cursor = 0;
   }
-  if (work.algorithm == Algorithm::steps) return Steps(block, work, lane).run();
-  const Outcome outcome = work.algorithm == Algorithm::one_shot ? OneShot(block, work, lane).run()
-                                                                : ZeroCopy(block, work, lane).run();
-  if (outcome == Outcome::done) end_epoch(block);
-  return outcome;
+  for (;;) {
+    Combination next{};
+    const Outcome outcome = work.algorithm == Algorithm::one_shot ? OneShot(block, work, lane).advance(next)
+                            : work.algorithm == Algorithm::two_shot
+                                ? ZeroCopy(block, work, lane).advance(next)
+                                : Steps(block, work, lane).advance(next);
+    if (outcome == Outcome::done && work.algorithm != Algorithm::steps) end_epoch(block);
+    if (outcome != Outcome::combine) return outcome;
+    if (next.bytes == 0) continue;
+    const Operands& operands = block.scratch.operands;
+    if (next.reduces) {
+      reduce(whole(block.threads), operands, next.fold, block.ranks, next.bytes);
+    } else {
+      spread(whole(block.threads), {operands.destinations, next.fold.destinations}, operands.sources[0],
+             next.bytes);
+    }
+  }
 }
 
 // Fills this block's shares of the output with NaNs, so that a failed call cannot pass as finished.
@@ -43,19 +58,12 @@ TUTTI_INLINE void poison(const Block& block, const Work& work, int lane) {
   }
 }
 
-// Runs an item of the program with `run`, or poisons it once the block has failed. Returns false on a yield.
-template <class Run, class Poison>
-TUTTI_INLINE bool run_item(Block& block, Run run, Poison poison_it) {
-  ChannelState& state = block.state;
-  const Outcome outcome = (state.status & ChannelState::failed) != 0 ? Outcome::failed : run();
-  if (outcome == Outcome::yielded) return false;
+// Returns whether the item is to be poisoned. Once a block has failed, all are.
+TUTTI_INLINE bool end_item(Block& block, Outcome outcome) {
   block.threads.sync();
-  if (outcome == Outcome::failed) {
-    state.status |= ChannelState::failed;
-    poison_it();
-  }
-  state.phase = 0;
-  return true;
+  block.state.phase = 0;
+  if (outcome == Outcome::failed) block.state.status |= ChannelState::failed;
+  return outcome == Outcome::failed;
 }
 
 // Returns whether the block has finished.
@@ -68,18 +76,18 @@ TUTTI_INLINE bool run_part(Block& block, const std::byte* program, const Part& p
     offset += work.size;
     if (item < next) continue;
     const int lane = lane_of(block.channel, work.first_channel, part.channels);
-    if (lane < work.channels &&
-        !run_item(
-            block, [&] { return run_work(block, work, lane); }, [&] { poison(block, work, lane); })) {
-      return false;
+    if (lane < work.channels) {
+      const Outcome outcome = block.has_failed() ? Outcome::failed : run_work(block, work, lane);
+      if (outcome == Outcome::yielded) return false;
+      if (end_item(block, outcome)) poison(block, work, lane);
     }
     ++next;
   }
   if (part.queues == 0 || next > part.calls) return true;
   const Transfers transfers(block, program, part);
-  if (!run_item(
-          block, [&] { return transfers.run(); }, [&] { transfers.poison(); }))
-    return false;
+  const Outcome outcome = block.has_failed() ? Outcome::failed : transfers.run();
+  if (outcome == Outcome::yielded) return false;
+  if (end_item(block, outcome)) transfers.poison();
   ++next;
   return true;
 }
@@ -93,31 +101,39 @@ TUTTI_INLINE void end_pass(const Block& block, const Part& part, bool finished) 
   if (exits == part.blocks) store_word(&block.scratch.tables.bells[part.rank].word, 1);
 }
 
-// `index` counts the launch's blocks.
+TUTTI_INLINE const Part& part_of(const std::byte* program, int which) {
+  return reinterpret_cast<const Part*>(program + sizeof(Preamble))[which];
+}
+
+// Runs the launch's block number `index`. `fetch()` gives the program, or a copy that is whole at the next
+// barrier.
+template <class Fetch>
 TUTTI_INLINE Progress run_block(const Threads& threads, Scratch& scratch, const std::byte* program, int index,
-                                Pass pass) {
-  const Part* parts = reinterpret_cast<const Part*>(program + sizeof(Preamble));
+                                Pass pass, Fetch fetch) {
   int which = 0;
-  for (; index >= parts[which].blocks; ++which) index -= parts[which].blocks;
-  const Part& part = parts[which];
+  for (; index >= part_of(program, which).blocks; ++which) index -= part_of(program, which).blocks;
+  const Part& part = part_of(program, which);
   const int channel =
       part.first_channel + index - (part.first_channel + index < part.channels ? 0 : part.channels);
 
-  const int arenas = least(part.ranks, kMaxPeers);
-  one_each(threads, static_cast<int>(offsetof(Tables, arenas) / 8) + arenas, [&](int i) {
-    store_aligned_word(reinterpret_cast<std::byte*>(&scratch.tables), i,
-                       load_aligned_word(reinterpret_cast<const std::byte*>(&part.state->tables), i));
-  });
-  Block block = {threads, scratch, part.rank, part.ranks, channel, pass, part.state->channels[channel]};
+  Block block(threads, scratch, part.state->channels[channel]);
+  one_each(
+      threads, static_cast<int>(offsetof(Tables, arenas) / 8) + least(part.ranks, kMaxPeers), [&](int i) {
+        store_aligned_word(reinterpret_cast<std::byte*>(&scratch.tables), i,
+                           load_aligned_word(reinterpret_cast<const std::byte*>(&part.state->tables), i));
+      });
+  if (block.is_leader()) scratch.seat = {part.rank, part.ranks, channel, pass};
+  const std::byte* nearby = fetch();
   if (!pass.resumes) block.state.item = 0;
   const std::uint32_t moves = block.state.moves;
   threads.sync();
 
-  const bool finished = run_part(block, program, part);
+  const Part& own = part_of(nearby, which);
+  const bool finished = run_part(block, nearby, own);
   block.ring_peers();
   if (block.is_leader()) {
-    part.state->channels[channel] = block.state;
-    if (pass.may_yield) end_pass(block, part, finished);
+    own.state->channels[block.channel] = block.state;
+    if (block.pass.may_yield) end_pass(block, own, finished);
   }
   return {finished, block.state.moves != moves};
 }

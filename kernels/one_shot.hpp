@@ -13,21 +13,25 @@ class OneShot {
  public:
   TUTTI_INLINE OneShot(Block& block, const Work& work, int lane) : block_(block), work_(work), lane_(lane) {}
 
-  TUTTI_INLINE Outcome run() const {
-    if (block_.state.phase == 0) {
+  TUTTI_INLINE Outcome advance(Combination& combination) const {
+    std::uint8_t& phase = block_.state.phase;
+    if (phase == kCombined) return Outcome::done;
+    if (phase == kFresh) {
       push();
-      block_.state.phase = 1;
-      block_.has_news = true;
+      block_.note_news();
+      phase = kPushed;
     }
     const Outcome outcome = await_ranks(
         block_, work_, [&](int peer) { return has_header(peer); }, [&] { return collect(); });
-    if (outcome == Outcome::done && reduces(work_.collective) && gets_result(block_.rank)) {
-      combine(block_, work_, 1, share(block_.rank).bytes);
-    }
-    return outcome;
+    if (outcome != Outcome::done || !reduces(work_.collective) || !gets_result(block_.rank)) return outcome;
+    combination = combination_of(block_, work_, 1, share(block_.rank).bytes);
+    phase = kCombined;
+    return Outcome::combine;
   }
 
  private:
+  enum Phase : std::uint8_t { kFresh, kPushed, kCombined };
+
   [[nodiscard]] TUTTI_INLINE bool is_broadcast() const { return work_.collective == Collective::broadcast; }
   [[nodiscard]] TUTTI_INLINE bool gets_result(int rank) const {
     return work_.collective != Collective::reduce || rank == work_.root;
@@ -86,7 +90,7 @@ class OneShot {
       std::byte* to =
           reduces(work_.collective) ? block_.scratch.staging + place_of(sender) : work_.output + range.output;
       if (sender == block_.rank) {
-        copy(team, to, work_.input + range.input, range.bytes);
+        copy_short(team, to, work_.input + range.input, range.bytes);
       } else {
         complete = complete && receive_lines(team, to, lines(sender, block_.rank),
                                              static_cast<int>(range.bytes), block_.state.epoch);

@@ -17,7 +17,6 @@
 #if defined(__CUDACC__) || defined(__HIP__)
 #define TUTTI_ON_GPU 1
 #define TUTTI_INLINE __device__ __forceinline__
-#define TUTTI_OUTLINE __device__ __attribute__((noinline)) inline
 #define TUTTI_UNROLL _Pragma("unroll")
 #define TUTTI_NO_UNROLL _Pragma("unroll 1")
 #else
@@ -26,7 +25,6 @@
 #include <chrono>
 #define TUTTI_ON_GPU 0
 #define TUTTI_INLINE inline
-#define TUTTI_OUTLINE inline
 #define TUTTI_UNROLL
 #define TUTTI_NO_UNROLL
 #endif
@@ -77,6 +75,9 @@ TUTTI_INLINE std::uint64_t nanoseconds() { return __builtin_amdgcn_s_memrealtime
 // A barrier alone does not wait for a wavefront's global stores, which another's fence must then cover.
 TUTTI_INLINE void drain_stores() { asm volatile("s_waitcnt vmcnt(0)" ::: "memory"); }
 
+TUTTI_INLINE int thread_index() { return static_cast<int>(threadIdx.x); }
+TUTTI_INLINE const std::byte* generic(const std::byte* address) { return address; }
+
 #define TUTTI_NATIVE_HALF 1
 TUTTI_INLINE float native_from_half(std::uint16_t bits) { return __builtin_bit_cast(_Float16, bits); }
 TUTTI_INLINE std::uint16_t native_to_half(float value) {
@@ -123,6 +124,18 @@ TUTTI_INLINE std::uint64_t nanoseconds() {
   return now;
 }
 TUTTI_INLINE void drain_stores() {}
+// Volatile, or the compiler computes all that follows from it ahead of every loop, and keeps it in registers.
+TUTTI_INLINE int thread_index() {
+  auto index = static_cast<int>(threadIdx.x);
+  asm volatile("" : "+r"(index));
+  __builtin_assume(index >= 0 && index < kBlockThreads);
+  return index;
+}
+// Hides that an address is in the kernel's arguments, whose own cache serves one address at a time.
+TUTTI_INLINE const std::byte* generic(const std::byte* address) {
+  asm("" : "+l"(address));
+  return address;
+}
 
 // The conversions give the canonical NaN by themselves.
 #define TUTTI_NATIVE_HALF 1
@@ -154,7 +167,7 @@ inline constexpr int kPatientPolls = 1024;
 
 // The threads of one block. Every one of them must make each call of sync, all and any.
 struct Threads {
-  [[nodiscard]] TUTTI_INLINE int index() const { return static_cast<int>(threadIdx.x); }
+  [[nodiscard]] TUTTI_INLINE int index() const { return thread_index(); }
   [[nodiscard]] TUTTI_INLINE int count() const { return kBlockThreads; }
   TUTTI_INLINE void sync() const {
     drain_stores();

@@ -17,13 +17,13 @@ inline constexpr std::size_t kGpuProgramBytes = 4000;
 
 // A program may be launched several times with a stream wait in between. Each launch is a pass.
 struct Pass {
-  bool resumes = false;
-  bool may_yield = false;
-  bool quiet = false;  // the caller retries at once, so a wait that ends the pass is no stall yet
+  bool resumes;
+  bool may_yield;
+  bool quiet;  // the caller retries at once, so a wait that ends the pass is no stall yet
 };
 
 struct alignas(8) Preamble {
-  std::uint32_t parts;
+  std::uint32_t words;  // the program's size, in units of 8 bytes
   Pass pass;
 };
 

@@ -46,7 +46,7 @@ TUTTI_INLINE void with_format(DataType type, Job job) {
 #if TUTTI_ON_GPU
 
 template <class Format>
-TUTTI_OUTLINE void fold_body(Team team, const Operands& operands, Fold fold, std::uint32_t ranks, Body body) {
+TUTTI_INLINE void fold_body(Team team, const Operands& operands, Fold fold, std::uint32_t ranks, Body body) {
   constexpr int kSize = sizeof(typename Format::Bits);
   // Accumulators take 16 registers, or 32 for the 16-bit types.
   using Tiling = Tiles<kPackBytes / kSize, kSize == 1 ? 1 : 4>;
@@ -56,8 +56,8 @@ TUTTI_OUTLINE void fold_body(Team team, const Operands& operands, Fold fold, std
 }
 
 template <class Format>
-TUTTI_OUTLINE void fold_edges(Team team, const Operands& operands, Fold fold, std::uint32_t ranks, Body body,
-                              std::size_t bytes) {
+TUTTI_INLINE void fold_edges(Team team, const Operands& operands, Fold fold, std::uint32_t ranks, Body body,
+                             std::size_t bytes) {
   constexpr int kSize = sizeof(typename Format::Bits);
   Edges::walk(team, body.begin / kSize, body.end / kSize, bytes / kSize, [&](std::size_t at, int left) {
     TileFold<Format, Edges>(operands, fold, ranks, at, left).run();
@@ -67,8 +67,7 @@ TUTTI_OUTLINE void fold_edges(Team team, const Operands& operands, Fold fold, st
 // The hot loop: a sum of aligned packs, with the loads of `Batch` sources in flight together. A `divisor`
 // other than 0 makes it an average.
 template <class Format, int Depth, int Batch>
-TUTTI_OUTLINE void sum_body(Team team, const Operands& operands, Fold fold, std::uint32_t divisor,
-                            Body body) {
+TUTTI_INLINE void sum_body(Team team, const Operands& operands, Fold fold, std::uint32_t divisor, Body body) {
   using Bits = typename Format::Bits;
   using Tiling = Tiles<kPackBytes / sizeof(Bits), Depth>;
   using Packs = typename Tiling::template Reader<Bits>;
@@ -117,8 +116,8 @@ TUTTI_INLINE void sum_as(Team team, const Operands& operands, Fold fold, std::ui
 }
 
 // `bytes` counts the elements in their own type. `ranks` is what an average divides by.
-TUTTI_OUTLINE void reduce(Team team, const Operands& operands, Fold fold, std::uint32_t ranks,
-                          std::size_t bytes) {
+TUTTI_INLINE void reduce(Team team, const Operands& operands, Fold fold, std::uint32_t ranks,
+                         std::size_t bytes) {
   // Packs start at an element, and wide operands fit no alignment but the elements' own.
   const std::uint32_t first = low_bits(operands.destinations[0]);
   const std::uint32_t lead = fold.has(Fold::wide) || (first & (size_of(fold.type) - 1)) != 0 ? 0 : first;
@@ -126,6 +125,11 @@ TUTTI_OUTLINE void reduce(Team team, const Operands& operands, Fold fold, std::u
   for (int i = 0; i < fold.sources; ++i) skew |= low_bits(operands.sources[i]) ^ lead;
   for (int i = 0; i < fold.destinations; ++i) skew |= low_bits(operands.destinations[i]) ^ lead;
   const Body body(lead, skew, bytes);
+
+  if (body.end - body.begin < bytes) {
+    with_format(fold.type,
+                [&](auto format) { fold_edges<decltype(format)>(team, operands, fold, ranks, body, bytes); });
+  }
 
   const bool plain = skew % kPackBytes == 0 && !fold.has(Fold::wide) && !fold.has(Fold::divides_first);
   const bool adds = plain && (fold.op == Operator::sum || fold.op == Operator::avg);
@@ -141,9 +145,6 @@ TUTTI_OUTLINE void reduce(Team team, const Operands& operands, Fold fold, std::u
     with_format(fold.type,
                 [&](auto format) { fold_body<decltype(format)>(team, operands, fold, ranks, body); });
   }
-  if (body.end - body.begin == bytes) return;
-  with_format(fold.type,
-              [&](auto format) { fold_edges<decltype(format)>(team, operands, fold, ranks, body, bytes); });
 }
 
 #else

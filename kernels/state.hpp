@@ -78,7 +78,7 @@ struct alignas(16) ChannelState {
   std::uint8_t status;   // bits of Status
   std::uint64_t cursor;  // and its algorithm's own position
 
-  enum Status : std::uint8_t { stalled = 1, failed = 2 };
+  enum Status : std::uint8_t { stalled = 1, failed = 2, has_news = 4 };
 };
 static_assert(sizeof(ChannelState) == 32);
 

@@ -14,25 +14,48 @@ class Steps {
   TUTTI_INLINE Steps(Block& block, const Work& work, int lane)
       : block_(block), work_(work), schedule_(*reinterpret_cast<const Schedule*>(&work + 1)), lane_(lane) {}
 
-  TUTTI_INLINE Outcome run() const {
+  TUTTI_INLINE Outcome advance(Combination& combination) const {
+    std::uint8_t& phase = block_.state.phase;
     // A rank that only sends may finish before a peer finds that their calls differ.
-    if (block_.state.phase == 0 && lane_ == 0 && has_root(work_.collective)) block_.record(work_);
-    block_.state.phase = 1;
-    Outcome outcome = load_links();
-    if (outcome == Outcome::done) outcome = run_rounds();
-    each_end(used_ends(), [&](int end) { block_.scratch.tables.links[table_index(end)] = link(end); });
+    if (phase == kFresh && lane_ == 0 && has_root(work_.collective)) block_.record(work_);
+    Position at(block_.state.cursor);
+    Outcome outcome = Outcome::done;
+    if (phase == kCombined) {
+      pass_on(move_at(at));
+      ++at.slice;
+    } else {
+      outcome = load_links();
+    }
+    Move move{};
+    if (outcome == Outcome::done && seek(at, move)) outcome = prepare(move, combination);
+    block_.state.cursor = at.cursor();
+    phase = outcome == Outcome::combine ? kCombined : kWaiting;
+    if (phase == kWaiting)
+      each_end(used_ends(), [&](int end) { block_.scratch.tables.links[table_index(end)] = link(end); });
     return outcome;
   }
 
  private:
+  enum Phase : std::uint8_t { kFresh, kWaiting, kCombined };
+
   // A bit per end of a link: first the receiving end of each role, then the sending ends.
   using Ends = std::uint32_t;
 
+  // What the state's cursor holds.
   struct Position {
-    std::uint64_t round : 32;
-    std::uint64_t repeat : 20;
-    std::uint64_t step : 8;
-    std::uint64_t slice : 4;
+    std::uint32_t round;
+    std::uint32_t repeat;
+    std::uint32_t step;
+    std::uint32_t slice;
+
+    TUTTI_INLINE explicit Position(std::uint64_t cursor)
+        : round(cursor >> 32),
+          repeat(cursor >> 12 & 0xFFFFF),
+          step(cursor >> 4 & 0xFF),
+          slice(cursor & 0xF) {}
+    [[nodiscard]] TUTTI_INLINE std::uint64_t cursor() const {
+      return std::uint64_t{round} << 32 | (repeat << 12 | step << 4 | slice);
+    }
   };
 
   // One step on one slice.
@@ -50,7 +73,9 @@ class Steps {
     return step.receives | Ends{step.sends} << kLinkRoles;
   }
   TUTTI_INLINE static bool is_sending(int end) { return end >= kLinkRoles; }
-  [[nodiscard]] TUTTI_INLINE int route() const { return block_.channel % schedule_.routes; }
+  [[nodiscard]] TUTTI_INLINE int route() const {
+    return schedule_.routes == 1 ? 0 : block_.channel % schedule_.routes;
+  }
   [[nodiscard]] TUTTI_INLINE const Step& step_at(int i) const {
     return reinterpret_cast<const Step*>(&schedule_ + 1)[route() * schedule_.steps + i];
   }
@@ -106,29 +131,24 @@ class Steps {
         });
   }
 
-  [[nodiscard]] TUTTI_INLINE Outcome run_rounds() const {
-    auto at = bit_cast<Position>(block_.state.cursor);
+  // Goes to the first move from `at` on that is not empty. Returns false if there is none.
+  TUTTI_INLINE bool seek(Position& at, Move& move) const {
     for (; schedule_.rounds > at.round; ++at.round, at.step = 0) {
       for (; at.step < schedule_.steps; ++at.step, at.repeat = 0) {
-        const Step step = step_at(at.step);
-        if (step.lag > at.round) continue;
-        for (; at.repeat < step.repeat; ++at.repeat, at.slice = 0) {
-          for (; at.slice < schedule_.slices; ++at.slice) {
-            const Move move = move_at(step, at);
-            if (move.range.bytes == 0) break;
-            const Outcome outcome = run_move(move);
-            if (outcome == Outcome::done) continue;
-            block_.state.cursor = bit_cast<std::uint64_t>(at);
-            return outcome;
-          }
+        if (step_at(at.step).lag > at.round) continue;
+        for (; at.repeat < step_at(at.step).repeat; ++at.repeat, at.slice = 0) {
+          if (at.slice == schedule_.slices) continue;
+          move = move_at(at);
+          if (move.range.bytes > 0) return true;
         }
       }
     }
-    return Outcome::done;
+    return false;
   }
 
-  [[nodiscard]] TUTTI_INLINE Move move_at(const Step& step, Position at) const {
-    const auto back = static_cast<std::uint32_t>(at.repeat);
+  [[nodiscard]] TUTTI_INLINE Move move_at(Position at) const {
+    const Step step = step_at(at.step);
+    const std::uint32_t back = at.repeat;
     std::uint32_t chunk = step.chunk >= back ? step.chunk - back : step.chunk + schedule_.chunks - back;
     if (schedule_.orders != nullptr) chunk = schedule_.orders[route() * schedule_.chunks + chunk];
     const std::uint64_t slice = (at.round - std::uint64_t{step.lag}) * schedule_.slices + at.slice;
@@ -140,9 +160,9 @@ class Steps {
             (step.flags & Step::partial) != 0 ? partial : bytes};
   }
 
-  [[nodiscard]] TUTTI_INLINE Outcome run_move(const Move& move) const {
+  [[nodiscard]] TUTTI_INLINE Outcome prepare(const Move& move, Combination& combination) const {
     const Ends ends = ends_of(move.step);
-    const Fold fold = aim(move);
+    combination = {aim(move), move.range.bytes, (move.step.flags & Step::reduces) != 0};
     const Outcome outcome = block_.await(
         work_,
         [&] {
@@ -151,26 +171,21 @@ class Steps {
           return all && receive_staged(move);
         },
         [&](int end) { return (ends >> end & 1) != 0 ? describe(end) : WaitRecord{}; });
-    if (outcome != Outcome::done) return outcome;
+    return outcome == Outcome::done ? Outcome::combine : outcome;
+  }
 
-    const Team team = whole(block_.threads);
-    const Operands& operands = block_.scratch.operands;
-    if ((move.step.flags & Step::reduces) != 0) {
-      reduce(team, operands, fold, block_.ranks, move.range.bytes);
-    } else {
-      spread(team, {operands.destinations, fold.destinations}, operands.sources[0], move.range.bytes);
-    }
+  TUTTI_INLINE void pass_on(const Move& move) const {
+    const Ends ends = ends_of(move.step);
     block_.threads.sync();
     send_staged(move);
     each_end(ends, [&](int end) {
       is_sending(end) ? announce_slot(link(end), {block_.state.hash, move.bytes_out, 0, 0})
                       : free_slot(link(end));
     });
-    block_.has_news = true;
+    block_.note_news();
     block_.threads.sync();
     each_end(ends, [&](int end) { ++link(end).step; });
     block_.threads.sync();
-    return outcome;
   }
 
   // Counts the operands on every thread, and fills them in on the leader. Lines pass through scratch memory.

@@ -32,7 +32,7 @@ TUTTI_INLINE void store_aligned_word(std::byte* words, int i, std::uint64_t valu
 }
 
 // These take any address and up to 8 bytes.
-TUTTI_OUTLINE std::uint64_t load_bytes(const std::byte* from, int bytes) {
+TUTTI_INLINE std::uint64_t load_bytes(const std::byte* from, int bytes) {
   std::uint64_t value = 0;
   TUTTI_UNROLL
   for (int i = 0; i < 8; ++i) value |= (i < bytes ? static_cast<std::uint64_t>(from[i]) : 0) << 8 * i;
@@ -45,7 +45,7 @@ TUTTI_INLINE void store_bytes(std::byte* to, std::uint64_t value, int bytes) {
 }
 
 // For an address that is no multiple of 4: the words in the middle are still stored whole.
-TUTTI_OUTLINE void store_skewed(std::byte* to, uint4 pack) {
+TUTTI_INLINE void store_skewed(std::byte* to, uint4 pack) {
   const int head = static_cast<int>((0 - low_bits(to)) % 4);
   auto* words = reinterpret_cast<std::uint32_t*>(to + head);
   words[0] = funnel(pack.x, pack.y, 8 * head);

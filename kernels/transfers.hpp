@@ -120,7 +120,7 @@ class Transfers {
       if (busiest == Kind::finished) return block_.move_on();
       if (moved) {
         block_.move_on();
-        block_.has_news = true;
+        block_.note_news();
         idle = 0;
         continue;
       }

@@ -13,39 +13,49 @@
 
 namespace tutti::kernels {
 
-// An all-gather has nothing to push, and a reduce-scatter nothing to gather.
-constexpr int combine_lag(Collective collective) { return collective == Collective::all_gather ? 0 : 1; }
-
-constexpr std::uint64_t two_shot_signals(Collective collective, std::uint64_t slices) {
-  return slices - 1 + combine_lag(collective) + (collective == Collective::reduce_scatter ? 0 : 1);
-}
-
 class TwoShot {
  public:
+  // They follow those of ZeroCopy, which decides between the two.
+  enum Phase : std::uint8_t { kStaged = 8, kCombined };
+
   TUTTI_INLINE TwoShot(Block& block, const Work& work, int lane) : block_(block), work_(work), lane_(lane) {}
 
   // The state's cursor is the round, and starts at 0.
-  TUTTI_INLINE Outcome run() const {
-    const std::uint64_t lag = combine_lag(work_.collective);
-    const std::uint64_t depth = two_shot_signals(work_.collective, 1);
-    for (std::uint64_t& round = block_.state.cursor;; ++round) {
-      const Range own = round >= lag ? slice(block_.rank, round - lag) : Range{};
-      const Outcome outcome = await_ranks(block_, work_, [&](int peer) {
-        aim(peer, own);
-        return round == 0 || (has_signalled(block_, peer) && has_scalar(block_, work_, peer));
-      });
-      if (outcome != Outcome::done) return outcome;
-      if (lag > 0) push(round);
-      if (own.bytes > 0)
-        combine(block_, work_, (keeps_result() ? 1 : 0) + (shares_result() ? 1 : 0), own.bytes);
-      if (round > lag) gather(round - lag - 1);
-      if (round >= depth && (round + 1 - depth) * block_.scratch.tables.slot_bytes >= work_.share_bytes)
-        return outcome;
+  TUTTI_INLINE Outcome advance(Combination& combination) const {
+    std::uint64_t& round = block_.state.cursor;
+    if (block_.state.phase == kCombined) {
+      if (round >= last_lag() && !has_slice(round + 1 - last_lag())) return Outcome::done;
       signal_peers(block_, true);
+      block_.state.phase = kStaged;
+      ++round;
     }
+    const Outcome outcome = await_ranks(block_, work_, [&](int peer) {
+      aim(peer, own_slice(round));
+      return round == 0 || (has_signalled(block_, peer) && has_scalar(block_, work_, peer));
+    });
+    if (outcome != Outcome::done) return outcome;
+    push_and_gather(round);
+    combination = combination_of(block_, work_, (keeps_result() ? 1 : 0) + (shares_result() ? 1 : 0),
+                                 own_slice(round).bytes);
+    block_.state.phase = kCombined;
+    return Outcome::combine;
   }
 
  private:
+  // An all-gather has nothing to push, and a reduce-scatter nothing to gather.
+  [[nodiscard]] TUTTI_INLINE std::uint32_t combine_lag() const {
+    return work_.collective == Collective::all_gather ? 0 : 1;
+  }
+  [[nodiscard]] TUTTI_INLINE std::uint32_t last_lag() const {
+    return has_chunk_per_rank(work_.collective) ? 1 : 2;
+  }
+  [[nodiscard]] TUTTI_INLINE bool has_slice(std::uint64_t index) const {
+    return index * block_.scratch.tables.slot_bytes < work_.share_bytes;
+  }
+  [[nodiscard]] TUTTI_INLINE Range own_slice(std::uint64_t round) const {
+    return round >= combine_lag() ? slice(block_.rank, round - combine_lag()) : Range{};
+  }
+
   [[nodiscard]] TUTTI_INLINE Range slice(int owner, std::uint64_t index) const {
     const std::uint64_t most = block_.scratch.tables.slot_bytes;
     return owned_share(work_, owner, block_.ranks, lane_).slice(index * most, most);
@@ -79,25 +89,19 @@ class TwoShot {
     operands.destinations[1] = result;
   }
 
-  TUTTI_INLINE void push(std::uint64_t index) const {
-    in_teams(block_.threads, block_.ranks - 1, [&](Team team, int i) {
-      const int owner = block_.peer_at(i + 1);
-      const Range range = slice(owner, index);
-      if (range.bytes == 0 || !gives(work_, block_.rank, owner)) return;
-      copy(team, slot(owner, block_.rank, 0), work_.input + range.input, range.bytes);
-    });
-  }
-
-  TUTTI_INLINE void gather(std::uint64_t index) const {
-    if (work_.collective == Collective::broadcast && block_.rank == work_.root && work_.input == work_.output)
-      return;
-    in_teams(block_.threads, block_.ranks - 1, [&](Team team, int i) {
-      const int owner = block_.peer_at(i + 1);
-      const Range range = slice(owner, index);
-      if (range.bytes == 0 || !gets(work_, block_.rank, owner)) return;
-      const bool has_it = work_.collective == Collective::broadcast && block_.rank == work_.root;
-      copy(team, work_.output + range.output,
-           has_it ? work_.input + range.input : slot(owner, block_.ranks, 1), range.bytes);
+  TUTTI_INLINE void push_and_gather(std::uint64_t round) const {
+    const int others = block_.ranks - 1;
+    const bool is_source = work_.collective == Collective::broadcast && block_.rank == work_.root;
+    // What a rank gives to other owners or gets from them does not depend on the owner, so -1 stands for all.
+    const int pushes = gives(work_, block_.rank, -1) && has_slice(round) ? others : 0;
+    const int gathers = gets(work_, block_.rank, -1) && round >= last_lag() ? others : 0;
+    in_teams(block_.threads, pushes + gathers, [&](Team team, int i) {
+      const bool pushing = i < pushes;
+      const int owner = block_.peer_at((pushing ? i : i - pushes) + 1);
+      const Range range = slice(owner, pushing ? round : round - last_lag());
+      std::byte* to = pushing ? slot(owner, block_.rank, 0) : work_.output + range.output;
+      copy(team, to, pushing || is_source ? work_.input + range.input : slot(owner, block_.ranks, 1),
+           range.bytes);
     });
   }
 

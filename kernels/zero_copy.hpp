@@ -19,23 +19,31 @@ class ZeroCopy {
  public:
   TUTTI_INLINE ZeroCopy(Block& block, const Work& work, int lane) : block_(block), work_(work), lane_(lane) {}
 
-  TUTTI_INLINE Outcome run() const {
+  TUTTI_INLINE Outcome advance(Combination& combination) const {
     std::uint8_t& phase = block_.state.phase;
     if (phase == kFresh) {
       const bool offers =
           work_.may_offer && work_.input_reach != kUnreachable && work_.output_reach != kUnreachable;
       post_scalar(block_, work_);
       if (work_.may_offer) announce(offers ? Offer::buffers : Offer::none);
-      block_.has_news = true;
-      phase = offers ? kOffered : kStaged;
+      block_.note_news();
+      phase = offers ? +kOffered : +TwoShot::kStaged;
     }
     Outcome outcome = Outcome::done;
     if (phase == kOffered) {
       outcome = await_ranks(block_, work_,
                             [&](int peer) { return has_answer(peer) && has_scalar(block_, work_, peer); });
-      if (outcome == Outcome::done) phase = block_.threads.all(aim()) ? exchange() : kStaged;
+      if (outcome == Outcome::done) phase = block_.threads.all(aim()) ? +kCombined : +TwoShot::kStaged;
+      if (phase == kCombined) {
+        combination = combination_of(block_, work_, has_one_getter() ? 1 : block_.ranks, own_share().bytes);
+        return Outcome::combine;
+      }
     }
-    if (phase == kStaged) return TwoShot(block_, work_, lane_).run();
+    if (phase >= TwoShot::kStaged) return TwoShot(block_, work_, lane_).advance(combination);
+    if (phase == kCombined) {
+      signal_peers(block_, work_.collective != Collective::reduce_scatter);
+      phase = kSignalled;
+    }
     if (phase == kSignalled)
       outcome = await_ranks(block_, work_, [&](int peer) { return has_signalled(block_, peer); });
     if (outcome == Outcome::failed) withdraw();
@@ -43,7 +51,11 @@ class ZeroCopy {
   }
 
  private:
-  enum Phase : std::uint8_t { kFresh, kOffered, kSignalled, kStaged };
+  enum Phase : std::uint8_t { kFresh, kOffered, kCombined, kSignalled };
+
+  [[nodiscard]] TUTTI_INLINE Range own_share() const {
+    return owned_share(work_, block_.rank, block_.ranks, lane_);
+  }
 
   TUTTI_INLINE void announce(Offer offer) const {
     one_each(block_.threads, block_.ranks, [&](int peer) {
@@ -80,7 +92,7 @@ class ZeroCopy {
 
   // Fills in the operands, and returns whether the ranks that this thread looks after have all offered.
   [[nodiscard]] TUTTI_INLINE bool aim() const {
-    const Range own = owned_share(work_, block_.rank, block_.ranks, lane_);
+    const Range own = own_share();
     Operands& operands = block_.scratch.operands;
     return from_all(block_, [&](int peer) {
       const Notice& notice = block_.scratch.notices[peer];
@@ -91,13 +103,6 @@ class ZeroCopy {
         operands.destinations[has_one_getter() ? 0 : distance] = as_pointer(notice.second + own.output);
       return offer_of(peer) == Offer::buffers;
     });
-  }
-
-  [[nodiscard]] TUTTI_INLINE Phase exchange() const {
-    const std::uint64_t bytes = owned_share(work_, block_.rank, block_.ranks, lane_).bytes;
-    if (bytes > 0) combine(block_, work_, has_one_getter() ? 1 : block_.ranks, bytes);
-    signal_peers(block_, work_.collective != Collective::reduce_scatter);
-    return kSignalled;
   }
 
   // The application may free its buffers once this rank has failed, so no peer may start on them later, and

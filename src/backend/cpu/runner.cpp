@@ -48,7 +48,8 @@ void run_blocks(const kernels::Launch& launch, const kernels::Threads& threads, 
     bool finished = true;
     bool moved = false;
     for (int block = 0; block < launch.blocks; ++block) {
-      const kernels::Progress progress = kernels::run_block(threads, scratch, launch.program, block, pass);
+      const kernels::Progress progress =
+          kernels::run_block(threads, scratch, launch.program, block, pass, [&] { return launch.program; });
       finished = finished && progress.finished;
       moved = moved || progress.moved;
       threads.sync();  // the next block takes over the scratch memory

@@ -91,7 +91,8 @@ bool Encoder::advance() {
 }
 
 kernels::Launch Encoder::launch(kernels::Pass pass) {
-  std::memcpy(program_.data() + offsetof(kernels::Preamble, pass), &pass, sizeof pass);
+  const kernels::Preamble preamble = {static_cast<std::uint32_t>(program_.size() / 8), pass};
+  std::memcpy(program_.data(), &preamble, sizeof preamble);
   return {program_.data(), program_.size(), blocks_,
           static_cast<int>(cuts_.front().batch->resources().settings.cpu_block_threads)};
 }
@@ -179,9 +180,9 @@ void Encoder::append(const T& value) {
 }
 
 void Encoder::write() {
-  const auto parts = static_cast<std::uint32_t>(cuts_.size() - std::ranges::count_if(cuts_, &Cut::empty));
+  const std::size_t parts = cuts_.size() - std::ranges::count_if(cuts_, &Cut::empty);
   program_.clear();
-  append(kernels::Preamble{parts});
+  append(kernels::Preamble{});
   std::size_t part_at = program_.size();
   program_.resize(part_at + parts * sizeof(kernels::Part));
   blocks_ = 0;
