@@ -141,7 +141,7 @@ TEST(Proofs, CoverEveryBitAndHoldNoSecret) {
   const Answer answer = make_answer(secret, challenge, {});
   const Reply reply = make_reply(secret, answer, Verdict::welcome);
   EXPECT_TRUE(proves(secret, challenge, answer) && proves(secret, answer, reply));
-  EXPECT_TRUE(std::ranges::search(bytes_of(answer), secret).empty());
+  EXPECT_EQ(memmem(&answer, sizeof(answer), secret.data(), secret.size()), nullptr);
   EXPECT_FALSE(proves(secret, answer, Reply{.verdict = Verdict::welcome, .proof = answer.proof}));
   const auto flipped = []<class T>(T value, std::size_t byte) {
     std::as_writable_bytes(std::span(&value, 1))[byte] ^= std::byte{1};

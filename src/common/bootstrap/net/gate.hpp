@@ -14,6 +14,8 @@ class Gate;
 
 class Door : Immovable {
  public:
+  virtual ~Door();
+
   [[nodiscard]] virtual Secret secret_for(std::uint64_t key) const = 0;
   // These see only requests that were proved. `admit` follows a welcome.
   virtual Verdict consider(const Request& request) = 0;
@@ -23,7 +25,6 @@ class Door : Immovable {
 
  protected:
   Door(Gate& gate, std::uint64_t number);
-  virtual ~Door();
 
  private:
   Gate& gate_;

@@ -27,12 +27,14 @@ ssize_t send_with(const Socket& socket, std::span<std::byte> bytes, std::span<co
   msghdr message{.msg_iov = &data, .msg_iovlen = 1};
   ControlBuffer control{};
   if (!descriptors.empty()) {
-    static_assert(sizeof(Descriptor) == sizeof(int));
+    std::array<int, kMaxMessageDescriptors> numbers{};
+    std::ranges::transform(descriptors, numbers.begin(), &Descriptor::get);
+    const ByteView rights = std::as_bytes(std::span(numbers).first(descriptors.size()));
     message.msg_control = control.bytes.data();
-    message.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
-    const cmsghdr header{CMSG_LEN(descriptors.size_bytes()), SOL_SOCKET, SCM_RIGHTS};
+    message.msg_controllen = CMSG_SPACE(rights.size());
+    const cmsghdr header{CMSG_LEN(rights.size()), SOL_SOCKET, SCM_RIGHTS};
     std::memcpy(control.bytes.data(), &header, sizeof(header));
-    std::memcpy(control.bytes.data() + CMSG_LEN(0), descriptors.data(), descriptors.size_bytes());
+    std::memcpy(control.bytes.data() + CMSG_LEN(0), rights.data(), rights.size());
   }
   return sendmsg(socket.get(), &message, MSG_NOSIGNAL);
 }

@@ -47,7 +47,7 @@ std::vector<Bytes> Gather::run(const Channel& channel, ByteView mine) {
   try {
     std::vector<Bytes> blocks = exchange(channel, mine);
     std::ranges::reverse(blocks);
-    std::ranges::rotate(blocks, blocks.end() - (channel.rank + 1));
+    std::rotate(blocks.begin(), blocks.end() - (channel.rank + 1), blocks.end());
     return blocks;
   } catch (const Error& error) {
     failure_ = error;
