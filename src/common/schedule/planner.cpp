@@ -94,13 +94,13 @@ bool are_same(const Routes& a, const Routes& b) {
          std::ranges::equal(a.steps, b.steps, {}, fields, fields);
 }
 
-Roles roles_within_host(const Job& job, Collective collective, AlgorithmChoice algorithm) {
-  if (job.largest_host() == 1 || algorithm == AlgorithmChoice::direct) return 0;
+Roles roles_of(const Job& job, Collective collective, AlgorithmChoice algorithm) {
+  if (job.ranks == 1 || algorithm == AlgorithmChoice::direct) return 0;
   if (algorithm == AlgorithmChoice::ring || job.ranks == 2)
     return bit_of(job.reproducible && reduces(collective) ? Role::chain : Role::ring);
-  if (job.hosts.size() > 1) return bit_of(Role::outward) | bit_of(Role::inward);
-  return bit_of(Role::up_from_left) | bit_of(Role::up_from_right) | bit_of(Role::down_to_left) |
-         bit_of(Role::down_to_right);
+  const bool has_chains = job.hosts.size() > 1 && job.largest_host() > 1;
+  return (algorithm == AlgorithmChoice::tree ? kTreeRoles : bit_of(Role::rail)) |
+         (has_chains ? bit_of(Role::outward) | bit_of(Role::inward) : 0);
 }
 
 }  // namespace
@@ -131,10 +131,17 @@ Roles Planner::roles() const {
   Roles roles = 0;
   for (const Collective collective : kPlannedCollectives) {
     for (const AlgorithmChoice algorithm : kAlgorithms) {
-      if (model_.cost(collective, algorithm).allowed) roles |= roles_within_host(job_, collective, algorithm);
+      if (model_.cost(collective, algorithm).allowed) roles |= roles_of(job_, collective, algorithm);
     }
   }
   return roles;
+}
+
+Roles Planner::roles_within_hosts() const {
+  if (job_.hosts.size() == 1) return roles();
+  if (job_.largest_host() == 1) return 0;
+  const Roles between_leaders = kTreeRoles | (job_.reproducible ? 0 : bit_of(Role::rail));
+  return roles() & ~between_leaders;
 }
 
 std::vector<std::int32_t> Planner::ring_orders() const {

@@ -50,8 +50,10 @@ class Planner {
   // planner.
   Plan plan(const Shape& shape);
 
-  // The roles that some plan can use between two ranks of one host. It is the same on all ranks.
+  // The roles that some plan can use, and those of them that can join ranks of one host and so need room in
+  // arenas. Both are the same on all ranks.
   [[nodiscard]] Roles roles() const;
+  [[nodiscard]] Roles roles_within_hosts() const;
   [[nodiscard]] int peer(int channel, Role role, bool sending) const {
     return peers_[channel % peers_.size()].of(role, sending);
   }

@@ -154,11 +154,11 @@ class Channel {
     TUTTI_REQUIRE(other >= 0 && other < job_.ranks && other != rank && peer(other, role, !sending) == rank,
                   "rank {} takes rank {} for its peer in role {} on channel {}, but not the reverse", rank,
                   other, role, channel_);
-    const auto is_other = [&](const std::vector<Order>& host) {
-      return std::ranges::count(host.front(), rank) != std::ranges::count(host.front(), other);
-    };
-    TUTTI_REQUIRE((ranks_[rank].roles >> role & 1) != 0 || std::ranges::any_of(job_.hosts, is_other),
-                  "rank {} reserves no memory for role {}", rank, role);
+    const RankPlan& own = ranks_[rank];
+    const Roles reserved =
+        Member(job_, rank).host == Member(job_, other).host ? own.roles_within_hosts : own.roles;
+    TUTTI_REQUIRE((own.roles & reserved & 1U << role) != 0, "rank {} reserves no memory for role {}", rank,
+                  role);
   }
 
   // Runs the rank until it must wait. Returns whether it moved any data.
@@ -355,7 +355,8 @@ void check_step(const Step& step, const kernels::Schedule& schedule, const Job& 
 
 }  // namespace
 
-RankPlan::RankPlan(Planner& planner, const Shape& shape) : plan(planner.plan(shape)), roles(planner.roles()) {
+RankPlan::RankPlan(Planner& planner, const Shape& shape)
+    : plan(planner.plan(shape)), roles(planner.roles()), roles_within_hosts(planner.roles_within_hosts()) {
   if (plan.routes == nullptr) return;
   steps = plan.routes->steps;
   if (plan.routes->follows_orders) orders = planner.ring_orders();

@@ -24,6 +24,7 @@ struct RankPlan {
   std::vector<std::int32_t> orders;  // empty if positions are chunks
   std::vector<int> peers;            // by kernels::schedule_link; -1 where the plan has no link
   Roles roles;
+  Roles roles_within_hosts;
 };
 
 // Throws an Error that names the first fault. The proof holds in place and out of place:

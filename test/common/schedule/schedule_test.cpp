@@ -283,7 +283,7 @@ TEST(Verifier, FindsMemoryThatAPlanMayNotUse) {
   overfull.expect("overfills");
 
   Planted unreserved = ring(Collective::broadcast);
-  unreserved.plans()[1].roles = 0;
+  unreserved.plans()[1].roles_within_hosts = 0;
   unreserved.expect("reserves no memory");
 }
 
@@ -393,7 +393,7 @@ TEST(Model, ObeysAHintOnlyWhereTheCollectiveHasTheAlgorithm) {
 }
 
 TEST(Planner, ReservesOnlyRolesThatCanJoinRanksOfAHost) {
-  const auto count = [](const Job& job) { return std::popcount(Planner(job, 0).roles()); };
+  const auto count = [](const Job& job) { return std::popcount(Planner(job, 0).roles_within_hosts()); };
   Job direct = cluster_of(1, 8);
   direct.direct = true;
   EXPECT_EQ(count(direct), 0);
