@@ -69,6 +69,17 @@ class VirtualMemory final : public gpu::Memory {
     return {bytes_, {}, Descriptor(number)};
   }
 
+  [[nodiscard]] Descriptor dma_buf() const override {
+    if (attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, ordinal_) == 0) return {};
+    const Unrestricted unrestricted(ordinal_);
+    int number = -1;
+    if (cuMemGetHandleForAddressRange(&number, address_, mapped_bytes_, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD,
+                                      0) != CUDA_SUCCESS)
+      return {};
+    fcntl(number, F_SETFD, FD_CLOEXEC);
+    return Descriptor(number);
+  }
+
   void grant(int ordinal) override {
     const Unrestricted unrestricted(ordinal_);
     CUmemAccessDesc access{};

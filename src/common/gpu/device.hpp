@@ -65,6 +65,8 @@ class Memory : Immovable {
 
   // For MemoryKind::fine_grain.
   [[nodiscard]] virtual MemoryHandle share() const = 0;
+  // For MemoryKind::fine_grain: a dma-buf that starts at data(), for a NIC. Empty where there is none.
+  [[nodiscard]] virtual Descriptor dma_buf() const { return {}; }
   // Lets another device of this process and vendor address the memory at data().
   virtual void grant(int ordinal) = 0;
 };
