@@ -88,11 +88,13 @@
   X(std::int64_t, sockets_per_peer, 0, Integer(0, 64),                                                       \
     nccl("NSOCKS_PERTHREAD"), "The TCP sockets that carry data to one peer. 0 chooses.")                     \
   X(std::int64_t, cross_nic, 2, Integer(0, 2),                                                               \
-    nccl("CROSS_NIC"), "Whether a ring may cross rails: never (0), freely (1) or if need be (2).")           \
+    nccl("CROSS_NIC"), "A receiver takes its sender's rail always (0), never (1) or if it is near (2).")     \
   X(GpuDirectLevel, net_gdr_level, GpuDirectLevel::automatic, DistanceLevel(),                               \
     nccl("NET_GDR_LEVEL"), "The greatest distance between a GPU and a NIC that use GPUDirect RDMA.")         \
   X(std::int64_t, net_gdr_read, -1, Integer(-1, 1),                                                          \
     nccl("NET_GDR_READ"), "Use GPUDirect RDMA for sending too. -1 chooses.")                                 \
+  X(std::int64_t, gdr_bytes, 128 << 20, Bytes(0, kUnbounded),                                                \
+    own("GDR_BYTES"), "The GPU memory that each communicator sets aside for GPUDirect RDMA.")                \
   X(bool, dmabuf_enable, true, Switch(),                                                                     \
     nccl("DMABUF_ENABLE"), "Register GPU memory with a NIC through dma-buf where possible.")                 \
   X(bool, gdr_flush_disable, false, Switch(),                                                                \
@@ -127,15 +129,9 @@
   X(bool, ib_split_data_on_qps, false, Switch(),                                                             \
     nccl("IB_SPLIT_DATA_ON_QPS"), "Spread each message over the queue pairs, in place of taking turns.")     \
   X(std::int64_t, ib_relaxed_ordering, 2, Integer(0, 2),                                                     \
-    nccl("IB_PCI_RELAXED_ORDERING"), "Relaxed PCIe ordering: never (0), always (1) or if available (2).")    \
-  X(std::int64_t, ib_adaptive_routing, -1, Integer(-1, 1),                                                   \
-    nccl("IB_ADAPTIVE_ROUTING"), "Let large messages arrive out of order. -1 does so on InfiniBand only.")   \
-  X(std::int64_t, ib_ar_threshold, 8192, Bytes(0, kUnbounded),                                               \
-    nccl("IB_AR_THRESHOLD"), "The size above which adaptive routing applies.")                               \
-  X(bool, ib_use_inline, false, Switch(),                                                                    \
-    nccl("IB_USE_INLINE"), "Put control messages inside their work requests.")                               \
-  X(bool, ib_merge_nics, true, Switch(),                                                                     \
-    nccl("IB_MERGE_NICS"), "Treat the ports of one card as one NIC.")                                        \
+    nccl("IB_PCI_RELAXED_ORDERING"), "Relaxed PCIe ordering: never (0), or if available (1 and 2).")         \
+  X(bool, ib_use_inline, true, Switch(),                                                                     \
+    nccl("IB_USE_INLINE"), "Put control messages inside their work requests, where the NIC can.")            \
   X(bool, ib_ece_enable, true, Switch(),                                                                     \
     nccl("IB_ECE_ENABLE"), "Negotiate enhanced connection establishment.")                                   \
   X(bool, ib_return_async_events, true, Switch(),                                                            \
