@@ -1,0 +1,191 @@
+// A rank's side of the verbs network: its NICs, the memory of its links, and the descriptor that wakes it.
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <optional>
+
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "topology/discovery.hpp"
+#include "transport/net.hpp"
+#include "transport/verbs/ends.hpp"
+#include "transport/verbs/words.hpp"
+
+namespace tutti::transport {
+namespace verbs {
+namespace {
+
+// A job locks at least this much. It is also a common default limit, which init should find too low.
+constexpr std::size_t kLeastLockedBytes = 8 << 20;
+constexpr itimerspec kProbeAfter = {.it_value = {.tv_sec = 1}};
+// A proxy that never sleeps looks at its descriptors after this many polls.
+constexpr unsigned kPollsBetweenLooks = 1 << 14;
+
+struct Layout {
+  std::vector<Rail> rails;
+  std::vector<int> nearest;
+  topology::PathKind distance = topology::PathKind::across_sockets;  // from the device to the nearest
+};
+
+Layout lay_out(const Context& context, std::vector<Port> ports) {
+  const std::vector<int> neighbours = context.roster.neighbours(context.mesh.rank());
+  std::vector<std::string> gpus;
+  for (const int rank : neighbours) gpus.emplace_back(context.roster.card(rank).pci());
+  const topology::Machine machine = topology::discover(context.settings, gpus);
+  for (Port& port : ports) port.pci_id = topology::pci_id_of_nic(machine, port.device);
+
+  Layout layout{choose_rails(ports, context.settings)};
+  std::vector<topology::Nic> nics;
+  for (const Rail& rail : layout.rails) nics.push_back({rail.port.pci_id, rail.port.bandwidth});
+  const auto place =
+      std::find(neighbours.begin(), neighbours.end(), context.mesh.rank()) - neighbours.begin();
+  layout.nearest = topology::nearest_nics(machine, gpus, nics)[place];
+  if (!gpus[place].empty())
+    layout.distance = topology::path_between(machine, gpus[place], nics[layout.nearest.front()].pci_id).kind;
+  return layout;
+}
+
+class VerbsNet final : public Net {
+ public:
+  VerbsNet(const Context& context, const Layout& layout)
+      : mesh_(context.mesh),
+        settings_(context.settings),
+        rail_count_(static_cast<int>(layout.rails.size())),
+        nearest_(layout.nearest),
+        distance_(layout.distance),
+        host_(memory::PinnedPool::of(context.device, context.settings)),
+        poller_(::epoll_create1(EPOLL_CLOEXEC)),
+        timer_(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) {
+    if (!poller_ || !timer_) fail_errno("NET/IB: cannot make the descriptors to wait on");
+    watch(timer_.get());
+    // Providers read the environment as a device opens, so none opens later.
+    for (int rail = 0; rail < rail_count_; ++rail) {
+      if (!follows_sender(rail, rail_count_, nearest_, settings_) &&
+          std::count(nearest_.begin(), nearest_.end(), rail) == 0)
+        continue;
+      const Nic& nic = nics_.try_emplace(rail, layout.rails[rail], settings_).first->second;
+      for (const int descriptor : nic.descriptors()) watch(descriptor);
+    }
+    if (memlock_limit()) host_.grow(kLeastLockedBytes).region(nics_.at(nearest_.front()));
+    if (settings_.gdr_bytes > 0 && wants_gpu_direct(distance_, false, settings_))
+      try_gpu_direct(context.device);
+
+    std::vector<std::string> names;
+    for (const int rail : nearest_) names.push_back(nics_.at(rail).name());
+    log::info(log::Subsystem::net, "NET/IB: rank {} uses {}, with slots in {} memory", mesh_.rank(),
+              text::join(names, ", "), gpu_ ? "device" : "pinned host");
+  }
+
+  std::unique_ptr<NetEnd> open(const NetLink& link, NetEvents& events) override {
+    const std::size_t bytes = std::size_t{link.slot_count} * link.slot_bytes;
+    std::optional<Piece> slots;
+    if (gpu_ && wants_gpu_direct(distance_, link.id.sending, settings_)) slots = gpu_->cut(bytes);
+    EndParts parts{link, events, bootstrap::name_rank(link.id.peer, mesh_.member(link.id.peer)),
+                   slots ? *slots : host_.cut(bytes), host_};
+    const Seat own = seat_on(rail_of(link.id, nearest_));
+    if (!link.id.sending) {
+      return std::make_unique<Receiver>(std::move(parts), own, [this, own](int rail) {
+        return follows_sender(rail, rail_count_, nearest_, settings_) ? seat_on(rail) : own;
+      });
+    }
+    auto sender = std::make_unique<Sender>(std::move(parts), own);
+    senders_.push_back(sender.get());
+    return sender;
+  }
+
+  bool poll() override {
+    if (++polls_ % kPollsBetweenLooks == 0) look_around();
+    bool any = false;
+    for (auto& [rail, nic] : nics_) any = nic.poll() || any;
+    return any;
+  }
+
+  void arm() override {
+    look_around();
+    for (auto& [rail, nic] : nics_) nic.arm();
+  }
+
+  [[nodiscard]] int descriptor() const override { return poller_.get(); }
+
+ private:
+  Seat seat_on(int rail) { return {&nics_.at(rail), rail}; }
+
+  void watch(int descriptor) {
+    epoll_event event{EPOLLIN, {.fd = descriptor}};
+    if (::epoll_ctl(poller_.get(), EPOLL_CTL_ADD, descriptor, &event) != 0)
+      fail_errno("NET/IB: cannot watch a descriptor");
+  }
+
+  // Allocating on the GPU may wait for a kernel that waits for the link, so there is one slab, made now.
+  // Only registering it shows whether the drivers allow GPUDirect.
+  void try_gpu_direct(gpu::Device& device) {
+    try {
+      gpu_.emplace(device.allocate(settings_.gdr_bytes, gpu::MemoryKind::fine_grain),
+                   settings_.dmabuf_enable);
+      for (const auto& [rail, nic] : nics_) gpu_->region(nic);
+    } catch (const Error& error) {
+      gpu_.reset();
+      log::warn("{}. GPUDirect RDMA needs dma-buf or a peer-memory driver, so data goes through host memory",
+                error.what());
+    }
+  }
+
+  // Quiets the descriptors that are readable, and keeps the timer running while a sender lacks credit.
+  void look_around() {
+    std::array<epoll_event, 64> ready;
+    const int count = ::epoll_wait(poller_.get(), ready.data(), ready.size(), 0);
+    bool due = false;
+    for (const epoll_event& event : std::span(ready).first(std::max(count, 0))) {
+      std::uint64_t expiries = 0;
+      if (event.data.fd == timer_.get()) due = ::read(timer_.get(), &expiries, sizeof expiries) > 0;
+      for (auto& [rail, nic] : nics_) nic.drain(event.data.fd);
+    }
+    timing_ = timing_ && !due;
+    if (timing_) return;
+    for (Sender* sender : senders_) {
+      if (!sender->lacks_credit()) continue;
+      if (due) sender->probe();
+      timing_ = true;
+    }
+    if (timing_ && ::timerfd_settime(timer_.get(), 0, &kProbeAfter, nullptr) != 0)
+      fail_errno("NET/IB: cannot set a timer");
+  }
+
+  bootstrap::Mesh& mesh_;
+  const Settings& settings_;
+  int rail_count_;
+  std::vector<int> nearest_;
+  topology::PathKind distance_;
+  std::map<int, Nic> nics_;  // by rail; they outlive the slabs
+  HostSlabs host_;
+  std::optional<Slab> gpu_;
+  std::vector<Sender*> senders_;
+  Descriptor poller_;
+  Descriptor timer_;
+  bool timing_ = false;
+  unsigned polls_ = 0;
+};
+
+}  // namespace
+}  // namespace verbs
+
+std::unique_ptr<Net> make_verbs_net(const Context& context) {
+  std::vector<verbs::Port> ports = verbs::list_ports();
+  if (ports.empty()) fail(Status::system_error, "this host shows no InfiniBand or RoCE device");
+  const bool any_active =
+      std::any_of(ports.begin(), ports.end(), [](const verbs::Port& port) { return port.active; });
+  try {
+    return std::make_unique<verbs::VerbsNet>(context, verbs::lay_out(context, std::move(ports)));
+  } catch (const Error& error) {
+    // TCP is many times slower, so nobody with a live port should get it unawares.
+    if (any_active && context.settings.net.empty() && log::first_time(error.what())) {
+      log::alert("{}. The job uses TCP; NCCL_IB_DISABLE=1 chooses that without this warning", error.what());
+    }
+    throw;
+  }
+}
+
+}  // namespace tutti::transport

@@ -1,0 +1,1 @@
+tutti_test(verbs tutti_transport)
