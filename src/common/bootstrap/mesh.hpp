@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stop_token>
 #include <string>
@@ -88,6 +89,8 @@ class Mesh : Immovable {
 
   // Every rank hears of each departure once, those that came before this call included.
   virtual void on_departure(DepartureHandler handler) = 0;
+  // Why this rank is cut off, if it is. To it, all others then seem to have left.
+  [[nodiscard]] virtual std::optional<Error> failure() const = 0;
   // Makes the peers see this rank's departure as Departure::aborted.
   virtual void mark_aborted() = 0;
 

@@ -92,6 +92,8 @@ class Handle final : public Mesh {
     });
   }
 
+  [[nodiscard]] std::optional<Error> failure() const override { return mailbox_->failure(); }
+
   void mark_aborted() override {
     if (is_inherited()) return;
     const auto lock = enter();

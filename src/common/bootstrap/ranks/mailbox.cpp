@@ -41,6 +41,11 @@ void Mailbox::set_failure(const Error& error) {
   changed_.notify_all();
 }
 
+std::optional<Error> Mailbox::failure() {
+  const std::lock_guard lock(mutex_);
+  return failure_;
+}
+
 template <class Ready>
 bool Mailbox::wait(std::unique_lock<std::mutex>& lock, Ready ready) {
   if (loop_.is_this_thread()) fail(Status::internal_error, "a mesh's handler must not wait");

@@ -34,6 +34,8 @@ class Mailbox : Immovable, public std::enable_shared_from_this<Mailbox> {
   // All waits throw it from now on.
   void set_failure(const Error& error);
 
+  [[nodiscard]] std::optional<Error> failure();
+
   // These must not hold it. The waits throw on a stop or a failure.
   struct Taken {
     std::optional<Message> message;
