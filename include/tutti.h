@@ -19,6 +19,23 @@ uint64_t tuttiGetCallCount(void);
 /* "cuda", "hip" or "cpu". */
 ncclResult_t tuttiCommGetBackend(ncclComm_t comm, const char** name);
 
+/* ---- Counters ---- */
+
+typedef struct {
+  /* What this rank has enqueued. A captured call counts once, however often it is replayed. */
+  uint64_t calls;
+  uint64_t peerBytes; /* sent by direct access to a peer's memory */
+  uint64_t sharedMemoryBytes;
+  uint64_t networkBytes;
+  /* From ten samples a second. */
+  double waitingSeconds; /* how long the current call has made no progress, or 0 */
+  double mostAwaitedSeconds;
+  int mostAwaitedRank; /* the peer that this rank has waited for longest in all, or -1 */
+} tuttiCommStats_t;
+
+/* Any thread may ask, also while a call waits and after a failure. */
+ncclResult_t tuttiCommGetStats(ncclComm_t comm, tuttiCommStats_t* stats);
+
 /* ---- Streams for CPU ranks ----
  *
  * A stream runs what is put on it in order, in the background. The null stream runs it before returning. A

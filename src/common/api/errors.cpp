@@ -1,6 +1,5 @@
 #include "api/errors.hpp"
 
-#include <mutex>
 #include <string>
 
 #include "api/handles.hpp"
@@ -8,7 +7,7 @@
 #include "api/per_thread.hpp"
 #include "api/rank.hpp"
 #include "base/log.hpp"
-#include "memory/process.hpp"
+#include "comm/last_error.hpp"
 
 namespace tutti::api {
 namespace {
@@ -21,11 +20,6 @@ static_assert(static_cast<int>(Status::device_error) == ncclUnhandledCudaError &
               static_cast<int>(Status::remote_error) == ncclRemoteError &&
               static_cast<int>(Status::in_progress) == ncclInProgress);
 
-struct LastError {
-  std::mutex mutex;
-  std::string text;
-};
-
 // A thread reads its own copy, which no other thread's failure can change.
 struct Answer {
   std::string text;
@@ -35,18 +29,10 @@ std::string last_error(ncclComm_t comm) {
   if (const auto rank = try_find(comm)) {
     if (const auto failure = rank->failure()) return failure->what();
   }
-  auto& last = memory::process_wide<LastError>();
-  const std::scoped_lock lock(last.mutex);
-  return last.text;
+  return comm::last_error();
 }
 
 }  // namespace
-
-void set_last_error(std::string_view text) {
-  auto& last = memory::process_wide<LastError>();
-  const std::scoped_lock lock(last.mutex);
-  last.text = text;
-}
 
 Error current_error() {
   try {
@@ -70,7 +56,7 @@ Status report_current_error(const char* function) noexcept {
     const Error error = current_error();
     status = error.status();
     const std::string text = fmt::format("{}: {}", function, error.what());
-    set_last_error(text);
+    comm::set_last_error(text);
     log::warn("{}", text);
   } catch (...) {
     // With no memory for the text, the code has to do.

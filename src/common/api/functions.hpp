@@ -66,6 +66,7 @@
   X(tuttiGetVersion, 0, get_own_version)           \
   X(tuttiGetCallCount, 0, get_call_count)          \
   X(tuttiCommGetBackend, 2, get_backend)           \
+  X(tuttiCommGetStats, 2, get_stats)               \
   X(tuttiStreamCreate, 1, stream_create)           \
   X(tuttiStreamSynchronize, 1, stream_synchronize) \
   X(tuttiStreamQuery, 1, stream_query)             \

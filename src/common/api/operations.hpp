@@ -55,6 +55,7 @@ void get_count(ncclComm_t comm, int* count);
 void get_user_rank(ncclComm_t comm, int* rank);
 void get_device(ncclComm_t comm, int* device);
 void get_backend(ncclComm_t comm, const char** name);
+void get_stats(ncclComm_t comm, tuttiCommStats_t* stats);
 void query_properties(ncclComm_t comm, Properties* properties);
 
 // registration.cpp

@@ -2,11 +2,11 @@
 #include <cstring>
 
 #include "api/arguments.hpp"
-#include "api/errors.hpp"
 #include "api/functions.hpp"
 #include "api/handles.hpp"
 #include "api/operations.hpp"
 #include "api/rank.hpp"
+#include "comm/last_error.hpp"
 #include "gpu/loader.hpp"
 
 namespace tutti::api {
@@ -18,7 +18,7 @@ void get_async_error(ncclComm_t comm, ncclResult_t* result) {
     *result = ncclInProgress;
   } else if (const auto failure = rank->failure()) {
     // Programs ask for the text without naming the communicator.
-    set_last_error(failure->what());
+    comm::set_last_error(failure->what());
     *result = static_cast<ncclResult_t>(failure->status());
   }
 }
@@ -34,6 +34,17 @@ void get_device(ncclComm_t comm, int* device) {
 void get_backend(ncclComm_t comm, const char** name) {
   // The names are literals, so they end in a null.
   required(name, "name") = gpu::name_of(find(comm)->device().info().vendor).data();
+}
+
+void get_stats(ncclComm_t comm, tuttiCommStats_t* stats) {
+  const comm::Counters counters = find(comm)->communicator().counters();
+  required(stats, "stats") = {counters.calls,
+                              counters.peer_bytes,
+                              counters.shared_memory_bytes,
+                              counters.network_bytes,
+                              counters.waiting_seconds,
+                              counters.most_awaited_seconds,
+                              counters.most_awaited_rank};
 }
 
 void query_properties(ncclComm_t comm, Properties* properties) {

@@ -18,6 +18,8 @@
     own("PEER_TIMEOUT"), "How long a peer's host or link may stay silent.")                                  \
   X(double, timeout, 0, Seconds(0),                                                                          \
     own("TIMEOUT"), "How long a call waits for a live peer. 0 is without limit.")                            \
+  X(double, stall_report, 60, Seconds(0),                                                                    \
+    own("STALL_REPORT"), "How long a call waits before it reports who is missing. 0 is never.")              \
                                                                                                              \
   X(log::Level, debug, log::Level::none, Word<log::Level>("NONE|VERSION|WARN|INFO|TRACE"),                   \
     nccl("DEBUG"), "How much is logged.")                                                                    \

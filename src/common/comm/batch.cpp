@@ -2,16 +2,13 @@
 
 #include <algorithm>
 
+#include "comm/watch/diagnosis.hpp"
 #include "schedule/transfer.hpp"
 
 namespace tutti::comm {
 namespace {
 
 using kernels::Direction;
-
-// From this many collectives on, a group's calls take different channels and so run side by side. Ranks may
-// differ in how they form smaller groups.
-constexpr std::size_t kSideBySide = 8;
 
 std::byte* bytes_at(const void* buffer, std::uint64_t offset = 0) {
   return const_cast<std::byte*>(static_cast<const std::byte*>(buffer)) + offset;
@@ -190,8 +187,11 @@ void Batch::pair_own_transfers() {
 
 void Batch::spread_collectives() {
   int next = 0;
+  std::uint32_t moved = 0;
   for (PlannedWork& planned : works_) {
     planned.work.first_channel = static_cast<std::uint8_t>(next);
+    // A rank that groups otherwise must not take this call for an earlier one of the same shape.
+    if (next != 0 || moved != 0) planned.work.signature = kernels::mix(planned.work.signature, ++moved);
     next = (next + planned.plan.channels) % resources().job().channels;
   }
 }

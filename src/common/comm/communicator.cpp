@@ -5,6 +5,7 @@
 
 #include "base/backoff.hpp"
 #include "comm/resources.hpp"
+#include "comm/watch/watchdog.hpp"
 #include "memory/reaper.hpp"
 
 namespace tutti::comm {
@@ -25,7 +26,7 @@ Communicator::Communicator(std::unique_ptr<bootstrap::Mesh> mesh, gpu::Device& d
                            const Settings& settings, std::string name)
     : resources_(new Resources(std::move(mesh), device, settings, std::move(name)), release_when_idle) {}
 
-Communicator::~Communicator() = default;
+Communicator::~Communicator() { resources_->watchdog->close(); }
 
 int Communicator::rank() const { return resources_->rank; }
 int Communicator::size() const { return resources_->job().ranks; }
@@ -35,9 +36,11 @@ const std::string& Communicator::name() const { return resources_->name; }
 bootstrap::Mesh& Communicator::mesh() const { return *resources_->mesh; }
 std::optional<Error> Communicator::failure() const { return resources_->health.failure(); }
 bool Communicator::idle() const { return resources_->order->idle(); }
+Counters Communicator::counters() const { return resources_->watchdog->counters(); }
 
 void Communicator::abort(const Error& why) {
-  resources_->fail(why);
+  resources_->health.fail(why, Health::Aloud::no);
+  resources_->links->bells().ring();
   mesh().mark_aborted();
   const auto deadline = std::chrono::steady_clock::now() + kAbortPatience;
   try {

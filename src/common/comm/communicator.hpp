@@ -11,6 +11,7 @@
 #include "base/settings.hpp"
 #include "bootstrap/mesh.hpp"
 #include "comm/call.hpp"
+#include "comm/watch/counters.hpp"
 #include "gpu/device.hpp"
 
 namespace tutti::comm {
@@ -42,6 +43,7 @@ class Communicator : Immovable {
   // the peers. Returns within a second. The mesh stays usable.
   void abort(const Error& why);
 
+  [[nodiscard]] Counters counters() const;
   // What the cost model expects the call to take.
   [[nodiscard]] double estimate_seconds(const Call& call) const;
 

@@ -16,28 +16,33 @@ namespace tutti::comm {
 // Thread-safe.
 class Health : Immovable {
  public:
+  enum class Aloud : bool { no, yes };
+
   Health(gpu::Device& device, const Settings& settings, int channels);
 
-  [[nodiscard]] bool has_failed() const {
-    return failed_.load(std::memory_order_acquire);
-  }  // pairs with fail
+  // Pairs with the release in `fail`.
+  [[nodiscard]] bool has_failed() const { return failed_.load(std::memory_order_acquire); }
   [[nodiscard]] std::optional<Error> failure() const;
   // Makes every kernel give up at its next wait. Returns whether this failure is the first.
-  bool fail(const Error& why);
+  bool fail(const Error& why, Aloud aloud);
+
+  // Leaves an error for the watchdog, which may know of a deeper cause. The first one stays.
+  void suspect(const Error& why);
+  [[nodiscard]] std::optional<Error> suspicion() const;
 
   // The device address.
   [[nodiscard]] kernels::Control* control() const {
     return reinterpret_cast<kernels::Control*>(memory_.device());
   }
   // Kernels write it meanwhile, so read it word by word.
-  [[nodiscard]] const kernels::ChannelReport& report(int channel) const {
-    return reinterpret_cast<const kernels::ChannelReport*>(memory_.host() +
-                                                           sizeof(kernels::Control))[channel];
+  [[nodiscard]] kernels::ChannelReport& report(int channel) const {
+    return reinterpret_cast<kernels::ChannelReport*>(memory_.host() + sizeof(kernels::Control))[channel];
   }
 
  private:
   memory::PinnedBuffer memory_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
+  std::optional<Error> suspicion_;
   std::optional<Error> failure_;  // never changes once `failed_` is set
   std::atomic<bool> failed_ = false;
 };

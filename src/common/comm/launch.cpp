@@ -9,6 +9,8 @@
 
 #include "comm/communicator.hpp"
 #include "comm/encoder.hpp"
+#include "comm/watch/traffic.hpp"
+#include "comm/watch/watchdog.hpp"
 
 namespace tutti::comm {
 namespace {
@@ -50,7 +52,7 @@ class Convoy {
     for (gpu::StreamHandle other : std::span(streams_).subspan(1)) chain(other, stream());
     for (; entered_ < batches_.size(); ++entered_) {
       const Batch& batch = *batches_[entered_];
-      batch.resources().order->enter(stream(), batch.owner());
+      if (batch.resources().order->enter(stream(), batch.owner())) batch.resources().recorder.note_capture();
     }
     encoder_.reset(batches_);
   }
@@ -133,6 +135,7 @@ class Launcher {
  public:
   void run(std::span<const Request> group) {
     plan(group);
+    record(group);
     form_convoys();
     enqueue();
     for (const Batch* batch : batches_.used()) throw_failure(batch->resources());
@@ -143,6 +146,20 @@ class Launcher {
     batches_.clear();
     for (const Request& request : group) batch_of(request.communicator->resources_).add(request.call);
     for (Batch* batch : batches_.used()) batch->finish();
+  }
+
+  // Only once it is planned, since a group that is refused must leave no trace.
+  void record(std::span<const Request> group) {
+    for (const Batch* batch : batches_.used()) {
+      batch->resources().recorder.begin_group();
+      record_traffic(*batch);
+    }
+    for (const Request& request : group) {
+      Resources& rank = *request.communicator->resources_;
+      const Signature call = signature_of(request.call);
+      rank.recorder.add(call);
+      rank.watchdog->check(call);
+    }
   }
 
   Batch& batch_of(const std::shared_ptr<Resources>& resources) {

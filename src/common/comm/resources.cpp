@@ -9,6 +9,7 @@
 #include "base/log.hpp"
 #include "comm/agreement.hpp"
 #include "comm/sizing.hpp"
+#include "comm/watch/watchdog.hpp"
 #include "gpu/loader.hpp"
 #include "memory/device_memory.hpp"
 
@@ -30,6 +31,7 @@ Resources::Resources(std::unique_ptr<bootstrap::Mesh> joined, gpu::Device& own_d
   device.prepare();
   make_links();
   make_state();
+  watchdog = std::make_unique<Watchdog>(*this);
   // No rank may launch, and spin, while another on its GPU still does what can wait for the device.
   mesh->all_gather({});
   log::info(log::Subsystem::init, "Tutti {}: rank {} of {} on {} device {} ({}), {} channels, {}{}",
@@ -38,11 +40,9 @@ Resources::Resources(std::unique_ptr<bootstrap::Mesh> joined, gpu::Device& own_d
             links->waits_in_stream() ? ", waiting in the stream" : "");
 }
 
-bool Resources::fail(const Error& why) {
-  const bool first = health.fail(why);
-  if (links) links->bells().ring();
-  return first;
-}
+Resources::~Resources() = default;
+
+void Resources::fail(const Error& why) const noexcept { watchdog->fail(why); }
 
 void Resources::open_links(const schedule::Plan& plan, int first_channel) {
   const std::size_t per_route = plan.schedule.steps;
@@ -64,7 +64,7 @@ void Resources::open_links(const schedule::Plan& plan, int first_channel) {
 
 void Resources::make_links() {
   const transport::Context context = {*mesh, roster, device, settings,
-                                      [this](const Error& why) { fail(why); }};
+                                      [this](const Error& why) { health.suspect(why); }};
   links = std::make_unique<transport::Links>(context, size_links(planner, settings));
   if (!job().direct || links->joins_all()) return;
   // Some pair lacks peer access after all, so the arenas need room for rings instead.

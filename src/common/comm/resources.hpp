@@ -10,19 +10,23 @@
 #include "base/settings.hpp"
 #include "bootstrap/mesh.hpp"
 #include "comm/health.hpp"
+#include "comm/watch/recorder.hpp"
 #include "gpu/device.hpp"
 #include "schedule/planner.hpp"
 #include "transport/links.hpp"
 
 namespace tutti::comm {
 
+class Watchdog;
+
 struct Resources : Immovable {
   // Collective.
   Resources(std::unique_ptr<bootstrap::Mesh> joined, gpu::Device& own_device, Settings own_settings,
             std::string own_name);
+  ~Resources();
 
-  // Releases the streams. Returns whether this failure is the first.
-  bool fail(const Error& why);
+  // Fails the communicator on all ranks for a fault of this one, and releases the streams.
+  void fail(const Error& why) const noexcept;
 
   // Connects the links that a plan's steps use, unless they already are.
   void open_links(const schedule::Plan& plan, int first_channel);
@@ -45,6 +49,8 @@ struct Resources : Immovable {
   std::unique_ptr<gpu::Memory> state_memory;
   const std::int32_t* ring_orders = nullptr;  // a device address, if the planner has any
   std::unique_ptr<gpu::Order> order;
+  Recorder recorder;
+  std::unique_ptr<Watchdog> watchdog;  // last, since its thread uses the rest
 
  private:
   void make_links();

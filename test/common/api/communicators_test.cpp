@@ -365,8 +365,7 @@ TEST_F(Shrink, WithAbortItReleasesTheParentsPendingCalls) {
   expect_working(smaller);
 }
 
-// Disabled until a communicator watches its peers.
-TEST_F(Shrink, DISABLED_SurvivorsOfAKillGoOn) {
+TEST_F(Shrink, SurvivorsOfAKillGoOn) {
   run({.ranks = 3, .mode = Mode::processes}, [](Worker& worker) {
     ncclComm_t comm = join(worker), smaller = nullptr;
     int value = 1, victim = 0;
@@ -444,8 +443,7 @@ TEST_F(Ending, AbortFromAnotherThreadReleasesABlockedCall) {
   EXPECT_OK(grouped(1, [&](int) { EXPECT_OK(ncclCommAbort(world[0])); }));
 }
 
-// Disabled until a communicator watches its peers.
-TEST_F(Ending, DISABLED_APeerHearsOfAnAbort) {
+TEST_F(Ending, APeerHearsOfAnAbort) {
   const World world(2);
   int value = 0;
   ASSERT_OK(ncclCommAbort(world[0]));

@@ -1,0 +1,40 @@
+// Work that a helper thread repeats for as long as its owner lives.
+#pragma once
+
+#include <chrono>
+#include <functional>
+
+#include "base/immovable.hpp"
+#include "gpu/device.hpp"
+
+namespace tutti::comm {
+
+inline constexpr std::chrono::milliseconds kTick{100};
+
+// A process has one thread for each beat that has duties.
+enum class Beat {
+  watchdog,
+  // A call to a GPU's runtime can block behind a thread that waits for a stalled kernel, which only the
+  // watchdog can release. So such calls have a thread of their own.
+  devices,
+};
+
+class Duty : Immovable {
+ public:
+  // `work` runs once per tick, until the process exits at the latest.
+  Duty(Beat beat, std::function<void()> work);
+  // Waits for a running `work`.
+  ~Duty();
+
+  void run() const { work_(); }
+
+ private:
+  Beat beat_;
+  std::function<void()> work_;
+};
+
+// Call once the vendor's runtime is up. Exit handlers run newest first, so duties then end before that
+// runtime takes its memory away.
+void end_duties_before_unload(gpu::Vendor vendor);
+
+}  // namespace tutti::comm

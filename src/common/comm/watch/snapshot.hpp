@@ -1,0 +1,119 @@
+// What the watchdogs of a communicator tell each other.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/error.hpp"
+#include "bootstrap/wire/codec.hpp"
+#include "kernels/types.hpp"
+
+namespace tutti::comm {
+
+// What ranks must agree on in a call.
+struct Signature {
+  std::uint64_t count = 0;
+  std::int32_t root = 0;  // the peer of a send or a receive
+  Collective collective = Collective::all_reduce;
+  DataType type = DataType::uint8;
+  Operator op = Operator::sum;
+  std::uint8_t padding = 0;
+
+  friend bool operator==(const Signature&, const Signature&) = default;
+};
+static_assert(sizeof(Signature) == 16);
+
+// A call as the host enqueued it.
+struct Enqueued {
+  Signature call;
+  std::uint32_t number = 0;  // counts the collectives with data, from 1; other calls bear that of the next
+  std::uint32_t group = 0;
+};
+static_assert(sizeof(Enqueued) == 24);
+
+// A collective as a block began it.
+struct Begun {
+  Signature call;
+  std::uint32_t number = 0;  // on its channel
+  std::uint32_t hash = 0;    // of the channel's calls up to this one
+  std::uint16_t channel = 0;
+  std::uint16_t first_channel = 0;
+  std::uint32_t padding = 0;
+};
+static_assert(sizeof(Begun) == 32);
+
+// What a block needs from a peer's block on the same channel.
+struct Wait {
+  enum Need : std::uint8_t {
+    data,
+    credit,
+    other_call,  // data has come, but it belongs to another call
+  };
+
+  Signature call;
+  Signature announced;  // for `other_call` in a transfer, what the peer sends
+  std::int32_t peer = 0;
+  std::uint32_t number = 0;  // of a collective, on its channel
+  std::uint32_t stamp = 0;   // changes whenever the block moves
+  std::uint16_t channel = 0;
+  Need need = data;
+  std::uint8_t padding = 0;
+
+  // All-to-all, gather and scatter are made of transfers too.
+  [[nodiscard]] bool is_transfer() const { return call.collective > Collective::broadcast; }
+  friend bool operator==(const Wait&, const Wait&) = default;
+};
+static_assert(sizeof(Wait) == 48);
+
+struct Snapshot {
+  int rank = 0;
+  std::vector<Wait> waits;  // of the blocks that have polled in vain for a while, and still do; by channel
+  std::vector<Begun> begun;
+  std::vector<Enqueued> enqueued;  // the last calls, oldest first
+  bool has_graphs = false;         // so calls may run in another order than they were enqueued
+  std::string ending;              // why the rank will make no more calls, if so
+};
+
+// Follows waits from rank to rank. One that comes back to its origin has found a cycle.
+struct Probe {
+  struct Hop {
+    Wait wait;
+    std::int32_t rank = 0;
+    std::uint32_t padding = 0;
+  };
+  static constexpr std::size_t kNamedHops = 6;
+
+  std::vector<Hop> path;  // the first hops, and the latest
+  std::uint32_t hops = 0;
+  std::uint32_t trace = 0;     // a hash of all hops
+  std::uint32_t last_lap = 0;  // the trace with which the origin's previous probe came back
+};
+
+// A cause that all ranks are to report. Of several that arise at once, all take the least.
+struct Verdict {
+  enum Kind : std::uint8_t {
+    mismatch,
+    departure,
+    fault,  // of the origin's own device or transport
+    timeout,
+    delay,  // no failure
+  };
+
+  Kind kind = mismatch;
+  std::string text;
+
+  friend auto operator<=>(const Verdict&, const Verdict&) = default;
+};
+
+// Asks for a Snapshot.
+struct Question {};
+
+using Note = std::variant<Question, Snapshot, Probe, Verdict>;
+
+bootstrap::Bytes encode(const Note& note);
+// Throws unless the bytes are a note whose ranks are below `ranks`.
+Note decode(bootstrap::ByteView bytes, int ranks);
+
+}  // namespace tutti::comm

@@ -1,0 +1,327 @@
+#include "comm/watch/watchdog.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/log.hpp"
+#include "comm/resources.hpp"
+
+namespace tutti::comm {
+namespace {
+
+using bootstrap::Departure;
+using bootstrap::Topic;
+
+constexpr int kTicksPerSecond = std::chrono::seconds(1) / kTick;
+// In this many ticks a whole look falls: what a block reports then, it has polled for meanwhile.
+constexpr int kFreshLook = 3;
+// What a rank sent before it stalled or ended may still be on the network for this long.
+constexpr int kNetworkTicks = 2 * kTicksPerSecond;
+// The time that a flood gets to reach all ranks.
+constexpr int kSettleTicks = 2;
+constexpr int kTicksPerPage = 5;
+// In jobs up to this size a stalled rank asks all others, and so can say which call each is in.
+constexpr int kSmallJob = kernels::kMaxPeers;
+
+double seconds_of(std::int64_t ticks) { return static_cast<double>(ticks) / kTicksPerSecond; }
+
+// Ranks that find a cause at once take turns to flood it, twice as many in each tick, so that only a few
+// have done so before the rest hear of it.
+int turn_of(int rank, int ranks) {
+  const unsigned place =
+      static_cast<unsigned>(rank) * 0x9E3779B1U % std::bit_ceil(static_cast<unsigned>(ranks));
+  return static_cast<int>(std::bit_width(place / 8));
+}
+
+}  // namespace
+
+Watchdog::Watchdog(Resources& rank) : rank_(rank), stalls_(rank) {
+  const gpu::Vendor vendor = rank.device.info().vendor;
+  end_duties_before_unload(vendor);
+  device_duty_.emplace(vendor == gpu::Vendor::cpu ? Beat::watchdog : Beat::devices,
+                       [this] { check_device(); });
+  duty_.emplace(Beat::watchdog, [this] {
+    const std::lock_guard lock(guard_->mutex);
+    if (!guard_->is_alive) return;
+    tick();
+    publish();
+  });
+  const std::lock_guard lock(guard_->mutex);
+  listen();
+  guard_->is_alive = true;
+}
+
+Watchdog::~Watchdog() {
+  const std::lock_guard lock(guard_->mutex);
+  guard_->is_alive = false;
+  page_->erase(this);
+}
+
+void Watchdog::listen() {
+  rank_.mesh->on_message(Topic::watchdog,
+                         [this, guard = guard_](int peer, const bootstrap::Message& message) {
+                           const std::lock_guard lock(guard->mutex);
+                           if (!guard->is_alive) return;
+                           std::visit([&](auto&& note) { hear(peer, std::forward<decltype(note)>(note)); },
+                                      decode(message.bytes, rank_.job().ranks));
+                         });
+  rank_.mesh->on_departure([this, guard = guard_](int peer, Departure how) {
+    const std::lock_guard lock(guard->mutex);
+    if (guard->is_alive) hear(peer, how);
+  });
+}
+
+void Watchdog::check_device() {
+  if (rank_.health.has_failed()) return;
+  try {
+    const bool was_closed = is_closed_;
+    if (rank_.order->idle() && was_closed) has_finished_ = true;
+  } catch (const Error& why) {
+    rank_.health.suspect(why);
+  }
+}
+
+void Watchdog::check_against_endings(const Signature& call) {
+  const std::lock_guard lock(guard_->mutex);
+  for (const auto& [peer, ending] : endings_) {
+    if (!feeds(call, rank_.rank, peer)) continue;
+    propose(blame(Verdict::departure, ending.text));
+    if (pending_) enforce(pending_->verdict);
+    return;
+  }
+}
+
+void Watchdog::fail(const Error& why) {
+  const std::lock_guard lock(guard_->mutex);
+  if (!rank_.health.fail(why, Health::Aloud::yes)) return;
+  rank_.links->bells().ring();
+  try {
+    rank_.mesh->flood(Topic::watchdog,
+                      encode(Verdict{Verdict::fault, name_of(rank_.rank) + " failed: " + why.what()}));
+  } catch (const std::exception&) {
+    // A peer that needs this rank still finds out by asking.
+  }
+}
+
+void Watchdog::tick() {
+  ++now_;
+  const bool waits = stalls_.look();
+  looked_ = Clock::now();
+  // A stream that waits for its bell polls only when rung.
+  if (waits) rank_.links->bells().ring();
+  if (rank_.health.has_failed()) return;
+  for (const int peer : stalls_.awaited()) ++awaited_[peer];
+
+  if (!own_fault_ && (own_fault_ = rank_.health.suspicion())) fault_noticed_ = now_;
+  // A transport notices a peer's death before the mesh says whose it was.
+  if (own_fault_ && now_ >= fault_noticed_ + kFreshLook)
+    propose(blame(Verdict::fault, name_of(rank_.rank) + " failed: " + own_fault_->what()));
+
+  if (!stalls_.steady().empty()) {
+    last_stalled_ = now_;
+    const Snapshot mine = snapshot();
+    if (auto verdict = diagnose(mine)) propose(std::move(*verdict));
+    if (now_ >= next_inquiry_) inquire(mine);
+  } else if (now_ == last_stalled_ + kTicksPerSecond) {
+    peers_.clear();
+    laps_.clear();
+  }
+  advance_verdict();
+}
+
+void Watchdog::publish() {
+  if (published_ && now_ % kTicksPerPage != 0) return;
+  const std::pair state(count(), has_finished_ || rank_.health.has_failed());
+  if (published_ == state) return;
+  const Snapshot mine = snapshot();
+  page_->write(this, status_section(rank_, state.first, mine, mine.waits.empty() ? Peers() : peers_));
+  published_ = state;
+}
+
+Counters Watchdog::counters() const {
+  const std::lock_guard lock(guard_->mutex);
+  return count();
+}
+
+Counters Watchdog::count() const {
+  using transport::Path;
+  const Recorder& recorder = rank_.recorder;
+  Counters counters = {recorder.calls(), recorder.sent(Path::peer_access), recorder.sent(Path::shared_memory),
+                       recorder.sent(Path::network), seconds_of(oldest_age({.waits = stalls_.steady()}))};
+  const auto most = std::ranges::max_element(awaited_, {}, &std::pair<const int, Tick>::second);
+  if (most == awaited_.end()) return counters;
+  counters.most_awaited_rank = most->first;
+  counters.most_awaited_seconds = seconds_of(most->second);
+  return counters;
+}
+
+void Watchdog::inquire(const Snapshot& mine) {
+  next_inquiry_ = now_ + std::clamp(oldest_age(mine) / 4, 1, kTicksPerSecond);
+  for (Probe& probe : start_probes(without_data_under_way(mine), peers_)) {
+    const Wait& wait = probe.path.back().wait;
+    probe.last_lap = laps_[wait.channel];
+    send(wait.peer, probe);
+  }
+
+  std::vector<int> ranks = awaited_ranks(mine);
+  const bool asks_all = rank_.job().ranks <= kSmallJob && oldest_age(mine) >= kTicksPerSecond / 2;
+  for (int peer = 0; asks_all && peer < rank_.job().ranks; ++peer) ranks.push_back(peer);
+  std::ranges::sort(ranks);
+  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
+  for (const int peer : ranks) {
+    if (peer == rank_.rank || endings_.contains(peer)) continue;
+    if (const auto [asked, is_new] = unanswered_.emplace(peer, now_); is_new) {
+      send(peer, Question{});
+    } else if (now_ > asked->second + kTicksPerSecond) {
+      peers_.erase(peer);
+    }
+  }
+}
+
+std::optional<Verdict> Watchdog::diagnose(const Snapshot& mine) const {
+  if (auto text = find_mismatch(mine, peers_, names_)) return Verdict{Verdict::mismatch, std::move(*text)};
+  for (const Wait& wait : mine.waits) {
+    const auto ending = endings_.find(wait.peer);
+    if (ending == endings_.end()) continue;
+    if (wait.need == Wait::other_call)
+      return Verdict{Verdict::mismatch, *find_mismatch(mine, {{wait.peer, {wait.peer}}}, names_)};
+    if (now_ >= ending->second.heard + kFreshLook && !may_be_under_way(wait))
+      return blame(Verdict::departure, ending->second.text);
+  }
+  return find_delay(mine);
+}
+
+// The ranks that wait for a missing one themselves can name it, so the others give them time.
+std::optional<Verdict> Watchdog::find_delay(const Snapshot& mine) const {
+  const int age = oldest_age(mine) - (missing_ranks(mine, peers_).empty() ? 2 * kTicksPerSecond : 0);
+  const auto has_waited = [&](double seconds) { return age >= std::max(seconds, 0.7) * kTicksPerSecond; };
+  const double limit = rank_.settings.timeout;
+  if (limit > 0 && has_waited(limit))
+    return Verdict{Verdict::timeout,
+                   "timed out (TUTTI_TIMEOUT): " + describe_delay(mine, peers_, limit, names_)};
+  const double patience = rank_.settings.stall_report;
+  const bool is_reported = delay_reported_ && *delay_reported_ >= now_ - oldest_age(mine) - kTicksPerSecond;
+  if (patience > 0 && !is_reported && has_waited(patience))
+    return Verdict{Verdict::delay, "still waiting: " + describe_delay(mine, peers_, patience, names_)};
+  return std::nullopt;
+}
+
+// A death makes other ranks abort and their links break, so it comes first.
+Verdict Watchdog::blame(Verdict::Kind kind, const std::string& text) const {
+  const bool is_loss = std::ranges::any_of(lost_, [&](int rank) { return endings_.at(rank).text == text; });
+  if (lost_.empty() || is_loss) return {kind, text};
+  return {Verdict::fault, endings_.at(lost_.front()).text + "; then " + text};
+}
+
+void Watchdog::propose(Verdict verdict) {
+  if (rank_.health.has_failed() || (pending_ && pending_->verdict.kind != Verdict::delay)) return;
+  if (pending_ && verdict.kind == Verdict::delay) return;
+  pending_ = {std::move(verdict), now_ + turn_of(rank_.rank, rank_.job().ranks)};
+}
+
+void Watchdog::advance_verdict() {
+  if (!pending_ || now_ < pending_->due) return;
+  if (pending_->is_flooded) return enforce(pending_->verdict);
+  rank_.mesh->flood(Topic::watchdog, encode(pending_->verdict));
+  pending_->is_flooded = true;
+  pending_->due = now_ + kSettleTicks;
+}
+
+void Watchdog::enforce(const Verdict& verdict) {
+  if (!pending_->is_flooded) rank_.mesh->flood(Topic::watchdog, encode(verdict));
+  const std::string where = rank_.name.empty() ? "" : fmt::format(" (on \"{}\")", rank_.name);
+  if (verdict.kind == Verdict::delay) {
+    if (now_ < last_stalled_ + kTicksPerSecond) log::write_alert(verdict.text + where);
+    delay_reported_ = now_;
+  } else {
+    const Status status = verdict.kind == Verdict::mismatch              ? Status::invalid_usage
+                          : verdict.kind == Verdict::fault && own_fault_ ? own_fault_->status()
+                                                                         : Status::remote_error;
+    rank_.health.fail({status, verdict.text + where}, Health::Aloud::yes);
+    rank_.links->bells().ring();
+  }
+  pending_.reset();
+}
+
+void Watchdog::hear(int peer, Question /*question*/) { send(peer, snapshot()); }
+
+void Watchdog::hear(int peer, Snapshot snapshot) {
+  unanswered_.erase(peer);
+  if (!snapshot.ending.empty()) note_ending(peer, snapshot.ending);
+  snapshot.rank = peer;
+  peers_[peer] = std::move(snapshot);
+}
+
+// One lap may have seen each wait at another time. Two laps with one trace have seen them all at once.
+void Watchdog::hear(int /*peer*/, const Probe& probe) {
+  const Followed followed = follow(probe, without_data_under_way(snapshot()), peers_, rank_.job().ranks);
+  if (followed.onward) send(followed.onward->path.back().wait.peer, *followed.onward);
+  if (!followed.is_back) return;
+  if (probe.trace == probe.last_lap) return propose({Verdict::mismatch, describe_cycle(probe, names_)});
+  laps_[probe.path.front().wait.channel] = probe.trace;
+  next_inquiry_ = now_ + kFreshLook + 1;
+}
+
+void Watchdog::hear(int /*peer*/, Verdict verdict) {
+  if (rank_.health.has_failed()) return;
+  if (!pending_ || !pending_->is_flooded) {
+    // A delay must not displace a failure that the peers have yet to hear of.
+    if (!pending_ || verdict.kind != Verdict::delay || pending_->verdict.kind == Verdict::delay)
+      pending_ = {std::move(verdict), now_ + kSettleTicks, true};
+  } else if (verdict < pending_->verdict) {
+    pending_->verdict = std::move(verdict);
+  }
+}
+
+void Watchdog::hear(int peer, Departure how) {
+  if (const std::optional<Error> own = rank_.mesh->failure()) {
+    rank_.health.fail(*own, Health::Aloud::no);  // the mesh has spoken
+    return rank_.links->bells().ring();
+  }
+  if (how >= Departure::died && !endings_.contains(peer)) lost_.push_back(peer);
+  note_ending(peer, bootstrap::describe_departure(peer, rank_.mesh->member(peer), how));
+}
+
+void Watchdog::note_ending(int peer, std::string text) {
+  endings_.try_emplace(peer, Ending{std::move(text), now_});
+  knows_of_endings_ = true;
+}
+
+Snapshot Watchdog::snapshot() const {
+  Snapshot mine = {.rank = rank_.rank,
+                   .begun = stalls_.begun(),
+                   .enqueued = rank_.recorder.last_calls(),
+                   .has_graphs = rank_.recorder.has_graphs()};
+  if (const std::optional<Error> failure = rank_.health.failure()) {
+    mine.ending = failure->what();
+  } else if (has_finished_) {
+    mine.ending = bootstrap::describe_departure(rank_.rank, rank_.mesh->member(rank_.rank), Departure::left);
+  } else if (Clock::now() < looked_ + 2 * kTick) {
+    mine.waits = stalls_.steady();
+  }
+  return mine;
+}
+
+bool Watchdog::may_be_under_way(const Wait& wait) const {
+  return rank_.links->path(wait.peer) == transport::Path::network &&
+         stalls_.age(wait.channel) < kNetworkTicks;
+}
+
+Snapshot Watchdog::without_data_under_way(Snapshot mine) const {
+  std::erase_if(mine.waits, [this](const Wait& wait) { return may_be_under_way(wait); });
+  return mine;
+}
+
+int Watchdog::oldest_age(const Snapshot& mine) const {
+  int oldest = 0;
+  for (const Wait& wait : mine.waits) oldest = std::max(oldest, stalls_.age(wait.channel));
+  return oldest;
+}
+
+std::string Watchdog::name_of(int rank) const { return bootstrap::name_rank(rank, rank_.mesh->member(rank)); }
+
+void Watchdog::send(int peer, const Note& note) const {
+  rank_.mesh->send(peer, Topic::watchdog, {.bytes = encode(note)});
+}
+
+}  // namespace tutti::comm

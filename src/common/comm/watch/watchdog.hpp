@@ -1,0 +1,122 @@
+// Turns a rank's stalls into errors that name their cause, and tells the other ranks.
+//
+// While nothing stalls it only looks at the blocks' reports. A stalled rank asks the ranks that it waits for
+// what they do, and diagnoses from their answers. A cause becomes a verdict, which is flooded, and takes
+// effect a moment later: by then all ranks have heard of any rival, and report the same one.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "base/immovable.hpp"
+#include "bootstrap/mesh.hpp"
+#include "comm/watch/diagnosis.hpp"
+#include "comm/watch/patrol.hpp"
+#include "comm/watch/stalls.hpp"
+#include "comm/watch/status_page.hpp"
+
+namespace tutti::comm {
+
+// Thread-safe.
+class Watchdog : Immovable {
+ public:
+  explicit Watchdog(Resources& rank);
+  ~Watchdog();
+
+  // Fails the communicator if the call would hand its data to a rank that has gone, and not notice.
+  void check(const Signature& call) {
+    if (knows_of_endings_.load(std::memory_order_relaxed)) check_against_endings(call);
+  }
+  // Fails the communicator at once, for a fault of this rank.
+  void fail(const Error& why);
+  // The communicator is destroyed, though launches or graphs may still use its resources.
+  void close() { is_closed_ = true; }
+
+  [[nodiscard]] Counters counters() const;
+
+ private:
+  using Tick = std::int64_t;
+  using Clock = std::chrono::steady_clock;
+
+  // The mesh outlives the watchdog, so its handlers hold this.
+  struct Guard {
+    std::mutex mutex;
+    bool is_alive = false;
+  };
+
+  struct Ending {
+    std::string text;
+    Tick heard = 0;
+  };
+
+  struct Pending {
+    Verdict verdict;
+    Tick due = 0;
+    bool is_flooded = false;
+  };
+
+  void listen();
+  void check_device();
+  void check_against_endings(const Signature& call);
+
+  // The rest run under the guard's mutex.
+  void tick();
+  void publish();
+  [[nodiscard]] Counters count() const;
+  void inquire(const Snapshot& mine);
+  [[nodiscard]] std::optional<Verdict> diagnose(const Snapshot& mine) const;
+  [[nodiscard]] std::optional<Verdict> find_delay(const Snapshot& mine) const;
+  [[nodiscard]] Verdict blame(Verdict::Kind kind, const std::string& text) const;
+  void propose(Verdict verdict);
+  void advance_verdict();
+  void enforce(const Verdict& verdict);
+
+  void hear(int peer, Question question);
+  void hear(int peer, Snapshot snapshot);
+  void hear(int peer, const Probe& probe);
+  void hear(int peer, Verdict verdict);
+  void hear(int peer, bootstrap::Departure how);
+  void note_ending(int peer, std::string text);
+
+  [[nodiscard]] Snapshot snapshot() const;
+  [[nodiscard]] bool may_be_under_way(const Wait& wait) const;
+  [[nodiscard]] Snapshot without_data_under_way(Snapshot mine) const;
+  [[nodiscard]] int oldest_age(const Snapshot& mine) const;
+  [[nodiscard]] std::string name_of(int rank) const;
+  void send(int peer, const Note& note) const;
+
+  Resources& rank_;
+  const RankNames names_ = [this](int rank) { return name_of(rank); };
+  const std::shared_ptr<Guard> guard_ = std::make_shared<Guard>();
+  std::atomic<bool> knows_of_endings_ = false;
+  std::atomic<bool> is_closed_ = false;
+  std::atomic<bool> has_finished_ = false;  // closed, and all its work is done
+
+  Stalls stalls_;
+  Tick now_ = 0;
+  Clock::time_point looked_;
+  Tick last_stalled_ = 0;
+  Tick next_inquiry_ = 0;
+  Peers peers_;
+  std::map<int, Tick> unanswered_;     // when each peer was asked
+  std::map<int, std::uint32_t> laps_;  // by channel, the trace of the last probe that came back
+  std::map<int, Ending> endings_;
+  std::vector<int> lost_;  // the ranks that died or went silent, in that order
+  std::optional<Pending> pending_;
+  std::optional<Error> own_fault_;
+  Tick fault_noticed_ = 0;
+  std::optional<Tick> delay_reported_;
+
+  std::map<int, Tick> awaited_;  // for how many ticks, by peer
+  const std::shared_ptr<StatusPage> page_ = StatusPage::get();
+  std::optional<std::pair<Counters, bool>> published_;  // and whether the rank had ended
+
+  std::optional<Duty> device_duty_;
+  std::optional<Duty> duty_;
+};
+
+}  // namespace tutti::comm
