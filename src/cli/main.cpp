@@ -7,6 +7,7 @@
 #include "cli/bench/plan.hpp"
 #include "cli/bench/worker.hpp"
 #include "cli/run.hpp"
+#include "cli/status.hpp"
 
 namespace tutti::cli {
 namespace {
@@ -122,6 +123,15 @@ CLI::App* declare_run(CLI::App& app, RunOptions& options) {
   return command;
 }
 
+CLI::App* declare_status(CLI::App& app, StatusOptions& options) {
+  CLI::App* command = app.add_subcommand("status", "Show what the communicators of a process do");
+  command->add_option("pid", options.pid, "One of your processes")
+      ->required()
+      ->check(CLI::Range(1, INT_MAX).description(""));
+  command->add_flag("--json", options.json, "Print JSON in place of text");
+  return command;
+}
+
 CLI::App* declare_worker(CLI::App& app, WorkerOptions& options) {
   CLI::App* command = app.add_subcommand(kWorkerCommand)->group("");
   command->add_option("board", options.board)->required();
@@ -136,9 +146,11 @@ int dispatch(int argc, char** argv) {
   app.require_subcommand(0, 1);
   BenchOptions bench_options;
   RunOptions run_options;
+  StatusOptions status_options;
   WorkerOptions worker_options;
   const CLI::App* bench_command = declare_bench(app, bench_options);
   const CLI::App* run_command = declare_run(app, run_options);
+  const CLI::App* status_command = declare_status(app, status_options);
   const CLI::App* worker_command = declare_worker(app, worker_options);
 
   // The parser never sees the program's words, since it would split those that look like lists.
@@ -146,7 +158,7 @@ int dispatch(int argc, char** argv) {
   if (dashes != argv + argc) run_options.command.assign(dashes + 1, argv + argc);
   try {
     app.parse(static_cast<int>(dashes - argv), argv);
-    if (app.get_subcommands().empty()) throw CLI::RequiredError("A subcommand (bench or run)");
+    if (app.get_subcommands().empty()) throw CLI::RequiredError("A subcommand (bench, run or status)");
     if (run_command->parsed() && run_options.command.empty())
       throw CLI::RequiredError("A program after '--'");
     if (!run_command->parsed() && !run_options.command.empty()) throw CLI::ExtrasError(run_options.command);
@@ -158,6 +170,7 @@ int dispatch(int argc, char** argv) {
   }
 
   if (bench_command->parsed()) return bench(bench_options);
+  if (status_command->parsed()) return status(status_options);
   if (worker_command->parsed()) return work(worker_options);
   return run(run_options);
 }
