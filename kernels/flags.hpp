@@ -42,6 +42,19 @@ TUTTI_INLINE bool read(const Header& header, Notice& notice, std::uint32_t seque
   return has_flags({hash, form}, sequence) && has_flags(first, sequence) && has_flags(second, sequence);
 }
 
+// These take any address, and move a line's data or the `left` bytes that remain.
+TUTTI_INLINE std::uint64_t load_line_data(const std::byte* from, int left) {
+  return left >= int{kLineData} && low_bits(from) % kLineData == 0
+             ? load_aligned_word(from, 0)
+             : load_bytes(from, least<int>(left, kLineData));
+}
+
+TUTTI_INLINE void store_line_data(std::byte* to, std::uint64_t data, int left) {
+  left >= int{kLineData} && low_bits(to) % kLineData == 0
+      ? store_aligned_word(to, 0, data)
+      : store_bytes(to, data, least<int>(left, kLineData));
+}
+
 // How many lines a thread keeps in flight.
 inline constexpr int kLineDepth = TUTTI_ON_GPU ? 8 : 1;
 
@@ -50,20 +63,21 @@ TUTTI_INLINE int whole_words(const std::byte* buffer, int bytes) {
   return TUTTI_ON_GPU && low_bits(buffer) % kLineData != 0 ? 0 : bytes & -int{kLineData};
 }
 
+template <int Depth = kLineDepth>
 TUTTI_INLINE void send_lines(Team team, std::byte* to, const std::byte* from, int bytes,
                              std::uint32_t sequence) {
   auto* lines = reinterpret_cast<WordPair*>(to);
   const int words = whole_words(from, bytes) / int{kLineData};
   TUTTI_NO_UNROLL
-  for (int first = team.index; first < words; first += kLineDepth * team.count) {
-    std::uint64_t data[kLineDepth];
+  for (int first = team.index; first < words; first += Depth * team.count) {
+    std::uint64_t data[Depth];
     TUTTI_UNROLL
-    for (int i = 0; i < kLineDepth; ++i) {
+    for (int i = 0; i < Depth; ++i) {
       const int line = first + i * team.count;
       data[i] = line < words ? load_aligned_word(from, line) : 0;
     }
     TUTTI_UNROLL
-    for (int i = 0; i < kLineDepth; ++i) {
+    for (int i = 0; i < Depth; ++i) {
       const int line = first + i * team.count;
       if (line < words) store_words(lines + line, to_line(data[i], sequence));
     }
@@ -76,20 +90,21 @@ TUTTI_INLINE void send_lines(Team team, std::byte* to, const std::byte* from, in
 }
 
 // Returns whether all of this thread's lines have come. If not, it may be called again.
+template <int Depth = kLineDepth>
 TUTTI_INLINE bool receive_lines(Team team, std::byte* to, const std::byte* from, int bytes,
                                 std::uint32_t sequence) {
   const auto* lines = reinterpret_cast<const WordPair*>(from);
   const int words = whole_words(to, bytes) / int{kLineData};
   TUTTI_NO_UNROLL
-  for (int first = team.index; first < words; first += kLineDepth * team.count) {
-    WordPair loaded[kLineDepth];
+  for (int first = team.index; first < words; first += Depth * team.count) {
+    WordPair loaded[Depth];
     TUTTI_UNROLL
-    for (int i = 0; i < kLineDepth; ++i) {
+    for (int i = 0; i < Depth; ++i) {
       const int line = first + i * team.count;
       loaded[i] = line < words ? load_words(lines + line) : WordPair{};
     }
     TUTTI_UNROLL
-    for (int i = 0; i < kLineDepth; ++i) {
+    for (int i = 0; i < Depth; ++i) {
       const int line = first + i * team.count;
       if (line >= words) continue;
       if (!has_flags(loaded[i], sequence)) return false;

@@ -1,6 +1,7 @@
 // The kernel's entry point for nvcc and hipcc.
 #include "kernels/entry.hpp"
 #include "kernels/kernel.hpp"
+#include "kernels/shortcuts.hpp"
 
 namespace tutti::kernels {
 
@@ -10,6 +11,9 @@ TUTTI_KERNEL void tutti_kernel(TUTTI_BY_VALUE GpuProgram program) {
   // time.
   __shared__ GpuProgram nearby;
   const Threads threads;
+  int index = static_cast<int>(blockIdx.x);
+  if (try_shortcut(threads, program.bytes, index)) return;
+
   const auto& preamble = *reinterpret_cast<const Preamble*>(program.bytes);
   const std::byte* from = generic(program.bytes);
   const int first = threads.index();
@@ -17,7 +21,7 @@ TUTTI_KERNEL void tutti_kernel(TUTTI_BY_VALUE GpuProgram program) {
   static_assert(sizeof nearby <= 2 * 8 * kBlockThreads);
   const std::uint64_t words[2] = {first < preamble.words ? load_aligned_word(from, first) : 0,
                                   second < preamble.words ? load_aligned_word(from, second) : 0};
-  run_block(threads, scratch, program.bytes, static_cast<int>(blockIdx.x), preamble.pass, [&] {
+  run_block(threads, scratch, program.bytes, index, preamble.pass, [&] {
     if (first < preamble.words) store_aligned_word(nearby.bytes, first, words[0]);
     if (second < preamble.words) store_aligned_word(nearby.bytes, second, words[1]);
     return nearby.bytes;

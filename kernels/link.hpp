@@ -34,12 +34,16 @@ TUTTI_INLINE bool fits_lines(const LinkState& link, std::uint64_t bytes) {
 }
 
 // The slots that the receiver has yet to empty. Only stores follow, so a GPU needs no acquire.
-TUTTI_INLINE std::uint32_t slots_in_use(const LinkState& link) {
+// It is -1 if the receiver has taken a slot that a shortcut sent and then gave up on.
+TUTTI_INLINE int slots_in_use(const LinkState& link) {
   const std::uint64_t credit = load_word(link.end.credit);
-  return link.step - (credit == 0 ? link.end.first_step : static_cast<std::uint32_t>(credit));
+  return static_cast<int>(link.step -
+                          (credit == 0 ? link.end.first_step : static_cast<std::uint32_t>(credit)));
 }
 
-TUTTI_INLINE bool has_credit(const LinkState& link) { return slots_in_use(link) < link.end.slot_count; }
+TUTTI_INLINE bool has_credit(const LinkState& link) {
+  return slots_in_use(link) < static_cast<int>(link.end.slot_count);
+}
 
 // Call it after the barrier that ends the filling of the slot.
 TUTTI_INLINE void announce_slot(const LinkState& link, const Notice& notice) {

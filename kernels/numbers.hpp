@@ -51,11 +51,11 @@ struct RealArithmetic {
   TUTTI_INLINE static Value add(Value a, Value b) { return a + b; }
   // Equal values differ at most in the sign of zero, which their bits settle.
   TUTTI_INLINE static Value min(Value a, Value b, Word /*sign*/) {
-    const Value smaller = (b < a) | is_nan(a) ? b : a;
+    const Value smaller = ((b < a) | is_nan(a)) ? b : a;
     return a == b ? bit_cast<Value>(bit_cast<Word>(a) | bit_cast<Word>(b)) : smaller;
   }
   TUTTI_INLINE static Value max(Value a, Value b, Word /*sign*/) {
-    const Value larger = (b > a) | is_nan(a) ? b : a;
+    const Value larger = ((b > a) | is_nan(a)) ? b : a;
     return a == b ? bit_cast<Value>(bit_cast<Word>(a) & bit_cast<Word>(b)) : larger;
   }
   TUTTI_INLINE static Value divide(Value value, std::uint32_t ranks, Word /*sign*/) {

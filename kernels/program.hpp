@@ -22,9 +22,14 @@ struct Pass {
   bool quiet;  // the caller retries at once, so a wait that ends the pass is no stall yet
 };
 
+// What a launch's blocks try first. With any but `none`, the program starts as a ShotProgram or an
+// ErrandProgram.
+enum class Shortcut : std::uint8_t { none, shot, errands };
+
 struct alignas(8) Preamble {
   std::uint32_t words;  // the program's size, in units of 8 bytes
   Pass pass;
+  Shortcut shortcut;
 };
 
 // One rank's share of a launch: `blocks` blocks, which serve the channels from `first_channel` on.
@@ -146,6 +151,44 @@ struct Transfer {
   std::uint16_t replaced_transfer;
 };
 static_assert(sizeof(Transfer) == 48);
+
+inline constexpr int kShortShotRanks = 8;
+inline constexpr std::uint32_t kShortShotBytes =
+    2 << 10;  // of a share: a line for each thread of a GPU's block
+
+struct ShotProgram {
+  Preamble preamble;
+  Part part;
+  std::uint32_t area_bytes;
+  std::uint16_t place_bytes;  // between the senders' data in an inbox
+  std::uint8_t senders;       // a bit per rank
+  std::uint8_t receivers;
+  Work work;
+  std::byte* arenas[kShortShotRanks];  // by distance from this rank
+};
+
+// All the transfers of one block.
+struct Errand {
+  struct Half {
+    std::byte* data;
+    std::uint32_t link;
+    std::uint32_t bytes;  // 0 if there is none
+    std::uint32_t whole_bytes;
+    std::uint32_t tag;
+  };
+
+  Half send;
+  Half receive;
+  std::uint8_t channel;
+  bool is_local;
+};
+
+// An Errand for each block follows.
+struct ErrandProgram {
+  Preamble preamble;
+  Part part;
+  LinkState* links;
+};
 
 // What Device::launch takes.
 struct Launch {

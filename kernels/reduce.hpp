@@ -71,7 +71,8 @@ TUTTI_INLINE void sum_body(Team team, const Operands& operands, Fold fold, std::
   using Bits = typename Format::Bits;
   using Tiling = Tiles<kPackBytes / sizeof(Bits), Depth>;
   using Packs = typename Tiling::template Reader<Bits>;
-  Tiling::walk(team, body.begin / sizeof(Bits), body.end / sizeof(Bits), [&](std::size_t at, int left) {
+  Tiling::walk(team, 0, (body.end - body.begin) / sizeof(Bits), [&](std::size_t first_element, int left) {
+    const std::size_t at = body.begin + first_element * sizeof(Bits);
     typename Format::Value total[Tiling::kElements];
     const auto each = [&](auto job) {
       TUTTI_UNROLL
@@ -83,8 +84,7 @@ TUTTI_INLINE void sum_body(Team team, const Operands& operands, Fold fold, std::
       Packs tiles[Batch] = {};
       TUTTI_UNROLL
       for (int s = 0; s < Batch; ++s) {
-        if (first + s < fold.sources)
-          tiles[s].load_aligned(operands.sources[first + s] + at * sizeof(Bits), left);
+        if (first + s < fold.sources) tiles[s].load_aligned(operands.sources[first + s] + at, left);
       }
       TUTTI_UNROLL
       for (int s = 0; s < Batch; ++s) {
@@ -98,8 +98,7 @@ TUTTI_INLINE void sum_body(Team team, const Operands& operands, Fold fold, std::
     Packs result;
     each([&](int i) { result.set(i, Format::narrow(total[i])); });
     TUTTI_NO_UNROLL
-    for (int d = 0; d < fold.destinations; ++d)
-      result.store_aligned(operands.destinations[d] + at * sizeof(Bits), left);
+    for (int d = 0; d < fold.destinations; ++d) result.store_aligned(operands.destinations[d] + at, left);
   });
 }
 

@@ -12,6 +12,7 @@
 #include "base/immovable.hpp"
 #include "base/thread.hpp"
 #include "kernels/kernel.hpp"
+#include "kernels/shortcuts.hpp"
 
 namespace tutti::cpu {
 namespace {
@@ -43,11 +44,18 @@ class DefaultArithmetic : Immovable {
 void run_blocks(const kernels::Launch& launch, const kernels::Threads& threads, kernels::Scratch& scratch) {
   const DefaultArithmetic arithmetic;
   kernels::Pass pass = reinterpret_cast<const kernels::Preamble*>(launch.program)->pass;
+  // The blocks that a shortcut has not finished.
+  std::vector<int> blocks;
+  for (int block = 0; block < launch.blocks; ++block) {
+    int index = block;
+    if (!kernels::try_shortcut(threads, launch.program, index)) blocks.push_back(index);
+    threads.sync();
+  }
   for (Backoff backoff;; pass.resumes = true) {
     pass.quiet = !pass.may_yield && !threads.any(backoff.is_long());
     bool finished = true;
     bool moved = false;
-    for (int block = 0; block < launch.blocks; ++block) {
+    for (const int block : blocks) {
       const kernels::Progress progress =
           kernels::run_block(threads, scratch, launch.program, block, pass, [&] { return launch.program; });
       finished = finished && progress.finished;

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 
+#include "comm/shortcuts.hpp"
 #include "schedule/transfer.hpp"
 
 namespace tutti::comm {
@@ -91,7 +92,7 @@ bool Encoder::advance() {
 }
 
 kernels::Launch Encoder::launch(kernels::Pass pass) {
-  const kernels::Preamble preamble = {static_cast<std::uint32_t>(program_.size() / 8), pass};
+  const kernels::Preamble preamble = {static_cast<std::uint32_t>(program_.size() / 8), pass, shortcut_};
   std::memcpy(program_.data(), &preamble, sizeof preamble);
   return {program_.data(), program_.size(), blocks_,
           static_cast<int>(cuts_.front().batch->resources().settings.cpu_block_threads)};
@@ -187,6 +188,7 @@ void Encoder::write() {
   program_.resize(part_at + parts * sizeof(kernels::Part));
   blocks_ = 0;
   waits_ = 0;
+  shortcut_ = cuts_.size() == 1 ? write_shortcut(cuts_.front()) : kernels::Shortcut::none;
   for (const Cut& cut : cuts_) {
     if (cut.empty()) continue;
     const Resources& resources = cut.batch->resources();
@@ -203,6 +205,24 @@ void Encoder::write() {
     std::memcpy(program_.data() + part_at, &part, sizeof part);
     part_at += sizeof part;
   }
+  if (shortcut_ == kernels::Shortcut::errands) blocks_ = static_cast<int>(errands_.size());
+}
+
+// The program so far has room for the preamble and the part.
+kernels::Shortcut Encoder::write_shortcut(const Cut& cut) {
+  const Resources& resources = cut.batch->resources();
+  if (const auto shot =
+          cut.works.size() == 1 ? shot_shortcut(resources, cut.works.front().work) : std::nullopt) {
+    program_.clear();
+    append(*shot);
+    return kernels::Shortcut::shot;
+  }
+  find_errands(resources, cut.transfers, errands_);
+  if (errands_.empty()) return kernels::Shortcut::none;
+  program_.clear();
+  append(kernels::ErrandProgram{.links = resources.link_states});
+  for (const kernels::Errand& errand : errands_) append(errand);
+  return kernels::Shortcut::errands;
 }
 
 void Encoder::write_works(const Cut& cut, kernels::Part& part, std::uint64_t& channels) {

@@ -37,6 +37,7 @@ class Encoder {
   bool take_works();
   bool take_transfers();
   void write();
+  kernels::Shortcut write_shortcut(const Cut& cut);
   void write_works(const Cut& cut, kernels::Part& part, std::uint64_t& channels);
   void write_transfers(const Cut& cut, kernels::Part& part, std::uint64_t& channels);
   template <class T>
@@ -46,6 +47,8 @@ class Encoder {
   std::vector<Cut> cuts_;
   std::size_t capacity_ = 0;
   std::vector<std::byte> program_;
+  kernels::Shortcut shortcut_ = kernels::Shortcut::none;
+  std::vector<kernels::Errand> errands_;
   int blocks_ = 0;
   std::uint64_t waits_ = 0;
 };

@@ -76,35 +76,35 @@ void Resources::make_links() {
 }
 
 void Resources::make_state() {
-  const std::vector<kernels::LinkState> link_states = links->initial_states();
+  const std::vector<kernels::LinkState> first_links = links->initial_states();
   const std::vector<std::int32_t> orders = planner.ring_orders();
   const std::size_t links_at = kernels::round_up(sizeof(kernels::RankState), alignof(kernels::LinkState));
-  const std::size_t orders_at = links_at + std::span(link_states).size_bytes();
+  const std::size_t orders_at = links_at + std::span(first_links).size_bytes();
   std::vector<std::byte> image(orders_at + std::span(orders).size_bytes());
   // Unlike plain device memory, this kind can be freed without waiting for other communicators' kernels.
   const bool is_cuda = device.info().vendor == gpu::Vendor::cuda;
   state_memory =
       memory::allocate(device, image.size(), is_cuda ? gpu::MemoryKind::fine_grain : gpu::MemoryKind::device,
                        "a communicator's state");
+  link_states = reinterpret_cast<kernels::LinkState*>(state_memory->data() + links_at);
   if (!orders.empty()) ring_orders = reinterpret_cast<const std::int32_t*>(state_memory->data() + orders_at);
 
-  kernels::RankState first{
-      .tables = {
-          .control = health.control(),
-          .directory = links->directory(),
-          .links = reinterpret_cast<kernels::LinkState*>(state_memory->data() + links_at),
-          .bells = links->bells().all(),
-          .slot_bytes = job().slot_bytes,
-          .area_bytes = static_cast<std::uint32_t>(
-              kernels::channel_area_bytes(std::min(job().ranks, kernels::kMaxPeers), job().slot_bytes)),
-      }};
+  kernels::RankState first{.tables = {
+                               .control = health.control(),
+                               .directory = links->directory(),
+                               .links = link_states,
+                               .bells = links->bells().all(),
+                               .slot_bytes = job().slot_bytes,
+                               .area_bytes = static_cast<std::uint32_t>(kernels::channel_area_bytes(
+                                   std::min(job().ranks, kernels::kMaxPeers), job().slot_bytes)),
+                           }};
   for (int peer = 0; job().direct && peer < job().ranks; ++peer)
     first.tables.arenas[peer] = links->arena(peer);
   for (kernels::ChannelState& channel : first.channels)
     channel.epoch = channel.round = static_cast<std::uint32_t>(settings.first_flag);
 
   std::memcpy(image.data(), &first, sizeof first);
-  std::ranges::copy(std::as_bytes(std::span(link_states)), image.data() + links_at);
+  std::ranges::copy(std::as_bytes(std::span(first_links)), image.data() + links_at);
   std::ranges::copy(std::as_bytes(std::span(orders)), image.data() + orders_at);
   device.copy_now(state_memory->data(), image.data(), image.size());
 }

@@ -47,6 +47,7 @@ struct Resources : Immovable {
   Health health;
   std::unique_ptr<transport::Links> links;
   std::unique_ptr<gpu::Memory> state_memory;
+  kernels::LinkState* link_states = nullptr;  // a device address
   const std::int32_t* ring_orders = nullptr;  // a device address, if the planner has any
   std::unique_ptr<gpu::Order> order;
   Recorder recorder;
