@@ -45,6 +45,13 @@ TUTTI_INLINE bool has_credit(const LinkState& link) {
   return slots_in_use(link) < static_cast<int>(link.end.slot_count);
 }
 
+// Whether all that the sender has announced will arrive even if its process exits now.
+TUTTI_INLINE bool has_departed(const LinkState& link) {
+  if (link.end.line_data != 0) return true;
+  const std::uint64_t departed = load_word(link.end.credit + kDepartedWord);
+  return departed == 0 || departed == credit_for(link.step);
+}
+
 // Call it after the barrier that ends the filling of the slot.
 TUTTI_INLINE void announce_slot(const LinkState& link, const Notice& notice) {
   if (notice.form != kOffered && !fits_lines(link, notice.form)) release_fence();  // pairs with has_slot

@@ -27,7 +27,7 @@ class Steps {
       outcome = load_links();
     }
     Move move{};
-    if (outcome == Outcome::done && seek(at, move)) outcome = prepare(move, combination);
+    if (outcome == Outcome::done) outcome = seek(at, move) ? prepare(move, combination) : drain();
     block_.state.cursor = at.cursor();
     phase = outcome == Outcome::combine ? kCombined : kWaiting;
     if (phase == kWaiting)
@@ -128,6 +128,21 @@ class Steps {
         },
         [&](int end) {
           return (ends >> end & 1) != 0 && link(end).end.slot_count == 0 ? waiting(end) : WaitRecord{};
+        });
+  }
+
+  // The process may exit as soon as the call has finished.
+  [[nodiscard]] TUTTI_INLINE Outcome drain() const {
+    const Ends ends = used_ends() >> kLinkRoles << kLinkRoles;
+    return block_.await(
+        work_,
+        [&] {
+          bool all = true;
+          each_end(ends, [&](int end) { all = all && has_departed(link(end)); });
+          return all;
+        },
+        [&](int end) {
+          return (ends >> end & 1) != 0 && !has_departed(link(end)) ? waiting(end) : WaitRecord{};
         });
   }
 

@@ -134,7 +134,10 @@ class Transfers {
   }
 
   [[nodiscard]] TUTTI_INLINE Job poll(int q) const {
-    if (!has_link(q) || link(q).transfer == queue(q).transfers) return {nullptr, nullptr, 0, Kind::finished};
+    if (!has_link(q)) return {nullptr, nullptr, 0, Kind::finished};
+    // The process may exit as soon as the call has finished.
+    if (link(q).transfer == queue(q).transfers)
+      return {nullptr, nullptr, 0, !is_sending(q) || has_departed(link(q)) ? Kind::finished : Kind::waiting};
     if (!connect(link(q), block_.scratch.tables.directory[table_index(q)]))
       return {nullptr, nullptr, 0, Kind::waiting};
     return is_sending(q) ? poll_send(q) : poll_receive(q);
@@ -238,8 +241,9 @@ class Transfers {
     const bool differs =
         !is_sending(q) && link(q).end.slot_count != 0 && has_slot(link(q), notice) && !matches(q, notice);
     const WaitKind kind = differs ? WaitKind::mismatch : is_sending(q) ? WaitKind::credit : WaitKind::data;
-    return {wait_for(kind, table_index(q)).what, current(q).bytes,
-            std::uint64_t{notice.hash} << 32 | current(q).tag, notice.first};
+    const Transfer& transfer = transfer_at(q, least<std::uint32_t>(link(q).transfer, queue(q).transfers - 1));
+    return {wait_for(kind, table_index(q)).what, transfer.bytes,
+            std::uint64_t{notice.hash} << 32 | transfer.tag, notice.first};
   }
 
   // The application may free its buffers once this rank has failed, so no receiver may start on them later.

@@ -112,6 +112,10 @@ inline constexpr std::uint32_t kOffered = ~0U;
 // Zero means that no credit has come yet.
 constexpr std::uint64_t credit_for(std::uint32_t next_step) { return std::uint64_t{1} << 32 | next_step; }
 
+// The word after the sender's credit. Where a proxy takes the slots away, it holds credit_for the first step
+// that has yet to leave the process, and a call lasts until its steps have. On other links it stays 0.
+inline constexpr int kDepartedWord = 1;
+
 // One end of a link, in its rank's address space. Both ends have the same numbers.
 struct alignas(16) LinkEnd {
   Header* headers;  // one per slot; the receiver polls them
