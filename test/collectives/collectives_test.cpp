@@ -30,6 +30,35 @@ struct Configuration {
 
 void PrintTo(const Configuration& configuration, std::ostream* out) { *out << configuration.name; }
 
+// Every locality, copy mode and protocol.
+void add_shared_memory(std::vector<Configuration>& all) {
+  constexpr std::array kSides = {"direct/direct", "CE/direct", "direct/CE", "CE/CE"};
+  for (const int locality : {1, 2}) {
+    for (std::size_t mode = 0; mode < kSides.size(); ++mode) {
+      for (const char* protocol : {"LL", "Simple"}) {
+        Environment environment = {{"NCCL_P2P_DISABLE", "1"},
+                                   {"NCCL_SHM_LOCALITY", std::to_string(locality)},
+                                   {"NCCL_SHM_USE_CUDA_MEMCPY", mode > 0 ? "1" : "0"},
+                                   {"NCCL_SHM_MEMCPY_MODE", std::to_string(std::max<std::size_t>(mode, 1))},
+                                   {"NCCL_PROTO", protocol}};
+        all.push_back({fmt::format("2_threads_shm_locality_{}_copy_mode_{}_{}", locality, mode, protocol),
+                       2,
+                       Mode::threads,
+                       std::move(environment),
+                       Fold::in_any_order,
+                       {fmt::format("0 -> 1 via SHM/{}", kSides.at(mode))}});
+      }
+    }
+  }
+}
+
+// A letter for each rank names its host.
+std::vector<Environment> on_hosts(std::string_view letters) {
+  std::vector<Environment> environments;
+  for (const char letter : letters) environments.push_back({{"NCCL_HOSTID", std::string(1, letter)}});
+  return environments;
+}
+
 std::vector<Configuration> configurations() {
   using enum Mode;
   using enum Fold;
@@ -39,8 +68,12 @@ std::vector<Configuration> configurations() {
   const auto flags_start_below = [](int power) {
     return Environment::value_type{"TUTTI_FIRST_FLAG", std::to_string((std::int64_t{1} << power) - 40)};
   };
+  const Environment::value_type no_p2p{"NCCL_P2P_DISABLE", "1"};
+  const Environment::value_type no_shm{"NCCL_SHM_DISABLE", "1"};
+  const Environment::value_type tcp{"NCCL_NET", "Socket"};
+  const Environment::value_type copying{"NCCL_SHM_USE_CUDA_MEMCPY", "1"};
   // clang-format off
-  return {
+  std::vector<Configuration> all = {
       {"1_thread", 1, threads},
       {"2_threads", 2, threads},
       {"3_threads", 3, threads},
@@ -63,8 +96,18 @@ std::vector<Configuration> configurations() {
       {"3_threads_ring_reproducible", 3, threads, {ring, {"TUTTI_REPRODUCIBLE", "1"}}},
       {"3_threads_ring_low_latency_flags_pass_2_to_32", 3, threads, {ring, {"NCCL_PROTO", "LL"}, flags_start_below(32)}, in_any_order},
       {"2_threads_ring_simple_3_channels_flags_pass_2_to_31", 2, threads, {ring, {"NCCL_PROTO", "Simple"}, {"NCCL_MIN_NCHANNELS", "3"}, flags_start_below(31)}, in_any_order},
+      {"4_processes_shm", 4, processes, {no_p2p}, in_any_order, {"via SHM/direct/direct"}},
+      {"3_ranks_on_one_thread_shm_3_channels", 3, one_thread, {no_p2p, {"NCCL_MIN_NCHANNELS", "3"}}, in_any_order, {"Channel 02 : 2 -> 0 via SHM"}},
+      {"3_threads_without_fine_grain", 3, threads, {{"TUTTI_FINE_GRAIN", "0"}}, in_any_order, {"0 -> 1 via"}},
+      {"3_processes_shm_copying_waiting_in_stream_flags_pass_2_to_32", 3, processes, {no_p2p, copying, {"NCCL_SHM_MEMCPY_MODE", "3"}, {"TUTTI_WAIT", "stream"}, flags_start_below(32)}, in_any_order, {"via SHM/CE/CE", "waiting in the stream"}},
+      {"2_threads_tcp_low_latency", 2, threads, {tcp, {"NCCL_PROTO", "LL"}}, in_any_order, {"0 -> 1 via NET/Socket"}, on_hosts("ab")},
+      {"3_processes_tcp_simple_3_channels_flags_pass_2_to_32", 3, processes, {tcp, no_p2p, no_shm, {"NCCL_PROTO", "Simple"}, {"NCCL_MIN_NCHANNELS", "3"}, flags_start_below(32)}, in_any_order, {"Channel 02 : 2 -> 0 via NET/Socket"}},
+      {"5_threads_tcp_ragged_hosts", 5, threads, {tcp}, in_any_order, {"via NET/Socket", "via P2P"}, on_hosts("abaca")},
+      {"4_ranks_on_one_thread_tcp_and_shm_reproducible", 4, one_thread, {tcp, no_p2p, {"TUTTI_REPRODUCIBLE", "1"}}, in_rank_order, {"via NET/Socket", "via SHM"}, on_hosts("aabb")},
   };
   // clang-format on
+  add_shared_memory(all);
+  return all;
 }
 
 std::string variable(const char* name, const char* otherwise) {
@@ -76,6 +119,8 @@ std::string variable(const char* name, const char* otherwise) {
 double effort_of(gpu::Vendor vendor, const Configuration& configuration) {
   double effort = std::min(1.0, 3.0 / configuration.ranks);
   if (!configuration.environment.empty()) effort /= 3;
+  // Those that prove a path are many, and differ only in how slots travel.
+  if (!configuration.logged.empty()) effort /= 5;
   if (kSanitized) effort /= 10;
   // Processes take turns on a GPU.
   if (vendor != gpu::Vendor::cpu && configuration.mode == Mode::processes) effort /= 10;

@@ -24,12 +24,12 @@ Resources::Resources(std::unique_ptr<bootstrap::Mesh> joined, gpu::Device& own_d
       rank(mesh->rank()),
       roster(agree(*mesh, device, settings)),
       planner(size_job(*mesh, roster, settings), rank),
-      health(device, settings, job().channels),
-      order(device.create_order(settings.graph_mixing)) {
+      health(device, settings, job().channels) {
   memory::PinnedPool::of(device, settings)
       .set_ranks_on_host(static_cast<int>(roster.neighbours(rank).size()));
   device.prepare();
   make_links();
+  order = &links->order();
   make_state();
   watchdog = std::make_unique<Watchdog>(*this);
   // No rank may launch, and spin, while another on its GPU still does what can wait for the device.

@@ -49,7 +49,7 @@ struct Resources : Immovable {
   std::unique_ptr<gpu::Memory> state_memory;
   kernels::LinkState* link_states = nullptr;  // a device address
   const std::int32_t* ring_orders = nullptr;  // a device address, if the planner has any
-  std::unique_ptr<gpu::Order> order;
+  gpu::Order* order = nullptr;
   Recorder recorder;
   std::unique_ptr<Watchdog> watchdog;  // last, since its thread uses the rest
 

@@ -151,6 +151,7 @@ transport::Dimensions size_links(const schedule::Planner& planner, const Setting
       .channels = job.channels,
       .direct_bytes = job.direct ? job.channels * kernels::channel_area_bytes(job.ranks, job.slot_bytes) : 0,
       .roles = planner.roles(),
+      .host_roles = planner.roles_within_hosts(),
       .step = {schedule::kStepSlots, job.step_slot_bytes, line_data},
       .transfer = {kTransferSlots,
                    slot_of(job.step_slot_bytes /

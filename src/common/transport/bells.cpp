@@ -22,10 +22,10 @@ Bells::Bells(bootstrap::Mesh& mesh, gpu::Device& device) : rank_(mesh.rank()) {
   memory_.drop_descriptor();
 }
 
-void Bells::ring() const {
+void Bells::ring(int rank) const {
   auto* bells = reinterpret_cast<kernels::Mailbox::Signal*>(memory_.host());
   // Pairs with the stream's wait.
-  if (bells != nullptr) __atomic_store_n(&bells[rank_].word, 1, __ATOMIC_RELEASE);
+  if (bells != nullptr) __atomic_store_n(&bells[rank].word, 1, __ATOMIC_RELEASE);
 }
 
 }  // namespace tutti::transport

@@ -25,8 +25,9 @@ class Bells {
     return all() != nullptr ? reinterpret_cast<std::uint32_t*>(all() + rank_) : nullptr;
   }
 
-  // Makes this rank's stream run its next pass. A needless ring costs only that pass.
-  void ring() const;
+  // Makes a rank's stream run its next pass. A needless ring costs only that pass.
+  void ring(int rank) const;
+  void ring() const { ring(rank_); }
 
  private:
   memory::SharedHostMemory memory_;

@@ -14,9 +14,8 @@ struct LinkShape {
   std::uint32_t line_data = 0;
 
   // What the sender writes: the headers, then the lines, then the slots.
-  [[nodiscard]] constexpr std::size_t buffer_bytes() const {
-    return slots_offset() + std::size_t{slot_count} * slot_bytes;
-  }
+  [[nodiscard]] constexpr std::size_t buffer_bytes() const { return slots_offset() + slots_bytes(); }
+  [[nodiscard]] constexpr std::size_t slots_bytes() const { return std::size_t{slot_count} * slot_bytes; }
   [[nodiscard]] constexpr std::size_t lines_offset() const {
     return kernels::round_up<std::size_t>(slot_count * sizeof(kernels::Header), 512);
   }

@@ -5,45 +5,39 @@
 #include <utility>
 
 #include "base/log.hpp"
+#include "transport/network.hpp"
+#include "transport/preferences.hpp"
+#include "transport/proxy.hpp"
+#include "transport/shared_memory.hpp"
 
 namespace tutti::transport {
 namespace {
 
 // A link's place in an arena has the credit of the owner's sending end, then the buffer of its receiving end.
-constexpr std::size_t kCreditBytes = 512;
-
 std::size_t place_bytes(const LinkShape& shape) { return kCreditBytes + shape.buffer_bytes(); }
 
 std::size_t schedule_bytes(const Dimensions& dimensions) {
-  return place_bytes(dimensions.step) * dimensions.channels * std::popcount(dimensions.roles);
+  return place_bytes(dimensions.step) * dimensions.channels * std::popcount(dimensions.host_roles);
 }
 
 int schedule_links(int channels) { return kernels::schedule_link(channels, 0, false); }
 
 }  // namespace
 
-std::vector<int> arena_candidates(const Context& context) {
-  const int rank = context.mesh.rank();
-  std::vector<int> peers = context.roster.neighbours(rank);
-  // Arenas would grow with the square of the host's ranks.
-  if (context.settings.p2p_disable || peers.size() > kernels::kMaxPeers) return {};
-  const Card& mine = context.roster.card(rank);
-  std::erase_if(peers, [&](int peer) {
-    const Card& theirs = context.roster.card(peer);
-    return peer == rank || !context.mesh.is_local(peer) || mine.vendor != theirs.vendor ||
-           mine.polls_own_memory == 0 || theirs.polls_own_memory == 0;
-  });
-  return peers;
-}
-
 Links::Links(Context context, const Dimensions& dimensions)
     : context_(std::move(context)),
       dimensions_(dimensions),
       neighbours_(context_.roster.neighbours(context_.mesh.rank())),
-      arenas_(context_.mesh, context_.roster, context_.device, arena_candidates(context_),
-              dimensions.direct_bytes + schedule_bytes(dimensions) +
-                  place_bytes(dimensions.transfer) * dimensions.channels * (neighbours_.size() - 1)),
       schedule_peers_(schedule_links(dimensions.channels)) {
+  const topology::Machine machine = own_surroundings(context_.device, context_.settings);
+  const int numa_node = numa_node_of(machine, context_.device.info().pci_id);
+  memory::PinnedPool::of(context_.device, context_.settings).set_numa_node(numa_node);
+  choose_paths();
+  const Layout in_arenas = {dimensions.step, dimensions.transfer, dimensions.channels};
+  layouts_ = {in_arenas, in_arenas,
+              shared_memory_layout(dimensions, static_cast<int>(neighbours_.size()) - 1,
+                                   context_.settings.shm_use_memcpy),
+              network_layout(dimensions, context_.mesh.size() - 1)};
   first_transfer_link_.push_back(schedule_peers_.size());
   for (int peer = 0; peer < context_.mesh.size(); ++peer) {
     first_transfer_link_.push_back(first_transfer_link_.back() +
@@ -59,18 +53,79 @@ Links::Links(Context context, const Dimensions& dimensions)
       for (const bool sending : {false, true}) open({peer, sending, LinkId::kTransfers, lane});
     }
   }
+  if (takes(Path::shared_memory) || takes(Path::network)) start_proxy(machine, numa_node);
+  if (!takes(Path::network) && !(takes(Path::shared_memory) && context_.settings.shm_use_memcpy))
+    plain_order_ = context_.device.create_order(context_.settings.graph_mixing);
 }
 
-Path Links::path(int peer) const {
-  if (peer == context_.mesh.rank()) return Path::self;
-  if (arenas_.of(peer) != nullptr) return Path::peer_access;
-  return context_.mesh.is_local(peer) && !context_.settings.shm_disable ? Path::shared_memory : Path::network;
+Links::~Links() = default;
+
+bool Links::takes(Path path) const { return std::ranges::find(paths_, path) != paths_.end(); }
+
+// Whether all ranks can share memory. Each gets the same answer.
+bool Links::is_one_domain() const {
+  return std::ssize(neighbours_) == context_.mesh.size() &&
+         std::ranges::all_of(neighbours_, [&](int peer) { return context_.mesh.is_local(peer); });
 }
 
-int Links::lanes(int peer) const { return path(peer) <= Path::peer_access ? dimensions_.channels : 1; }
+// The peers whose arenas this rank maps, if the hardware lets it.
+std::vector<int> Links::arena_candidates(const std::vector<Path>& preferred) const {
+  const int rank = context_.mesh.rank();
+  // Arenas would grow with the square of the host's ranks.
+  if (context_.settings.p2p_disable || neighbours_.size() > kernels::kMaxPeers) return {};
+  const Card& mine = context_.roster.card(rank);
+  std::vector<int> peers = neighbours_;
+  std::erase_if(peers, [&](int peer) {
+    const Card& theirs = context_.roster.card(peer);
+    const bool has_better = preferred[peer] != Path::peer_access && !context_.settings.shm_disable;
+    return peer == rank || has_better || !context_.mesh.is_local(peer) || mine.vendor != theirs.vendor ||
+           mine.polls_own_memory == 0 || theirs.polls_own_memory == 0;
+  });
+  return peers;
+}
 
-LinkShape Links::shape(const LinkId& link) const {
-  return link.role == LinkId::kTransfers ? dimensions_.transfer : dimensions_.step;
+// Collective. Whether a step is taken depends only on what all ranks know.
+void Links::choose_paths() {
+  bootstrap::Mesh& mesh = context_.mesh;
+  const bool shm_disable = context_.settings.shm_disable;
+  if (!is_one_domain()) net_ = agree_on_net(context_);
+  const std::vector<Path> preferred =
+      preferred_paths(context_, net_ ? net_->gpu_direct_nics() : std::vector<topology::Nic>());
+  arenas_ = Arenas(mesh, context_.roster, context_.device, arena_candidates(preferred),
+                   dimensions_.direct_bytes + schedule_bytes(dimensions_) +
+                       place_bytes(dimensions_.transfer) * dimensions_.channels * (neighbours_.size() - 1));
+  if (!net_ && shm_disable && !joins_all()) net_ = agree_on_net(context_);
+  if (!net_) check_demanded_net(context_);
+
+  for (int peer = 0; peer < mesh.size(); ++peer) {
+    const bool shares = mesh.is_local(peer) && !shm_disable && (preferred[peer] != Path::network || !net_);
+    paths_.push_back(peer == mesh.rank()           ? Path::self
+                     : arenas_.of(peer) != nullptr ? Path::peer_access
+                     : shares                      ? Path::shared_memory
+                                                   : Path::network);
+  }
+}
+
+void Links::start_proxy(const topology::Machine& machine, int numa_node) {
+  SharedMemory::Staging staging;
+  if (takes(Path::shared_memory) && context_.settings.shm_use_memcpy) {
+    const Layout& layout = layouts_[static_cast<std::size_t>(Path::shared_memory)];
+    staging = {
+        layout.step.slots_bytes() * dimensions_.channels * std::popcount(dimensions_.host_roles) +
+            layout.transfer.slots_bytes() * layout.lanes * std::ranges::count(paths_, Path::shared_memory),
+        std::max(layout.step.slot_count, layout.transfer.slot_count)};
+  }
+  shared_memory_ = std::make_unique<SharedMemory>(
+      context_, bells_, traffic_[static_cast<std::size_t>(Path::shared_memory)], numa_node, staging);
+
+  const auto connected = [this](const LinkId& link, const End& end) {
+    announce(link, end.route());
+    connect(link, end.for_kernels());
+    bells_.ring();
+  };
+  proxy_ = std::make_unique<Proxy>(
+      context_, machine, net_.get(),
+      Proxy::Client{[this](const LinkId& link) { return open_end(link); }, connected});
 }
 
 std::uint32_t Links::index_of(const LinkId& link) const {
@@ -94,9 +149,7 @@ LinkId Links::link_at(std::uint32_t index) const {
 std::vector<kernels::LinkState> Links::initial_states() const {
   std::vector<kernels::LinkState> states(table_size());
   for (std::uint32_t index = 0; index < states.size(); ++index) {
-    const kernels::LinkEntry& known = entry(index);
-    if (__atomic_load_n(&known.connected, __ATOMIC_ACQUIRE) != 0)
-      states[index] = {known.end, known.end.first_step};
+    if (is_connected(index)) states[index] = {entry(index).end, entry(index).end.first_step};
   }
   return states;
 }
@@ -104,36 +157,68 @@ std::vector<kernels::LinkState> Links::initial_states() const {
 void Links::open(const LinkId& link) {
   const std::uint32_t index = index_of(link);
   if (opened_[index]) return;
-  if (path(link.peer) != Path::peer_access) {
-    fail(Status::system_error, "rank {} cannot map the memory of rank {}, and has no other way to reach it",
-         context_.mesh.rank(), link.peer);
+  if (link.role != LinkId::kTransfers) schedule_peers_[index] = link.peer;
+  if (path(link.peer) == Path::peer_access) {
+    open_in_arenas(link);
+  } else if (link.sending) {
+    proxy_->request(link);
   }
   opened_[index] = true;
-  if (link.role != LinkId::kTransfers) schedule_peers_[index] = link.peer;
+}
 
+gpu::Order& Links::order() const { return plain_order_ ? *plain_order_ : *proxy_; }
+
+void Links::open_in_arenas(const LinkId& link) {
   const int rank = context_.mesh.rank();
   std::byte* own = arena(rank) + arena_offset(link, rank, link.peer);
   std::byte* theirs = arena(link.peer) + arena_offset(link, link.peer, rank);
   const auto first_step = static_cast<std::uint32_t>(context_.settings.first_flag);
   connect(link, shape(link).end((link.sending ? theirs : own) + kCreditBytes, link.sending ? own : theirs,
                                 first_step));
-  if (link.sending && (link.role != LinkId::kTransfers || link.lane == 0)) {
-    log::info(log::Subsystem::init, "Channel {:02} : {} -> {} via P2P/{}", link.lane, rank, link.peer,
-              context_.roster.same_process(rank, link.peer) ? "direct pointer" : "IPC");
+  if (link.sending && (link.role != LinkId::kTransfers || link.lane == 0))
+    announce(link, context_.roster.same_process(rank, link.peer) ? "P2P/direct pointer" : "P2P/IPC");
+}
+
+// A peer has chosen the link, if it is a receiving end.
+std::unique_ptr<End> Links::open_end(const LinkId& link) {
+  const bool for_transfers = link.role == LinkId::kTransfers;
+  const bool has_role = for_transfers || (link.role >= 0 && link.role < kernels::kLinkRoles &&
+                                          (dimensions_.roles >> link.role & 1) != 0);
+  if (path(link.peer) <= Path::peer_access || !has_role || link.lane < 0 ||
+      link.lane >= (for_transfers ? lanes(link.peer) : dimensions_.channels) ||
+      is_connected(index_of(link))) {
+    fail(Status::remote_error, "rank {} asked for a link that rank {} cannot have: role {}, lane {}",
+         link.peer, context_.mesh.rank(), link.role, link.lane);
   }
+  const LinkShape own = shape(link);
+  if (path(link.peer) == Path::shared_memory) return shared_memory_->open(link, own);
+  // Credit for the slots that a link has to spare is returned in one message.
+  const std::uint32_t needed = (for_transfers ? dimensions_.transfer : dimensions_.step).slot_count;
+  return open_network_end(context_, *net_, traffic_[static_cast<std::size_t>(Path::network)], link, own,
+                          own.slot_count > needed ? own.slot_count - needed : 1);
+}
+
+void Links::announce(const LinkId& link, std::string_view route) const {
+  const int rank = context_.mesh.rank();
+  log::info(log::Subsystem::init, "Channel {:02} : {} -> {} via {}", link.lane,
+            link.sending ? rank : link.peer, link.sending ? link.peer : rank, route);
 }
 
 // Where the link's place is in the arena of `owner`, one of its two ranks.
 std::size_t Links::arena_offset(const LinkId& link, int owner, int other) const {
   const std::size_t channels = dimensions_.channels;
   if (link.role != LinkId::kTransfers) {
-    const std::size_t nth = std::popcount(dimensions_.roles & ((1U << link.role) - 1));
+    const std::size_t nth = std::popcount(dimensions_.host_roles & ((1U << link.role) - 1));
     return dimensions_.direct_bytes + (nth * channels + link.lane) * place_bytes(dimensions_.step);
   }
   const std::size_t nth =
       std::ranges::lower_bound(neighbours_, other) - neighbours_.begin() - (other > owner ? 1 : 0);
   return dimensions_.direct_bytes + schedule_bytes(dimensions_) +
          (nth * channels + link.lane) * place_bytes(dimensions_.transfer);
+}
+
+bool Links::is_connected(std::uint32_t index) const {
+  return __atomic_load_n(&entry(index).connected, __ATOMIC_ACQUIRE) != 0;  // pairs with connect
 }
 
 void Links::connect(const LinkId& link, const kernels::LinkEnd& end) {
@@ -145,7 +230,7 @@ void Links::connect(const LinkId& link, const kernels::LinkEnd& end) {
 void Links::hang_bells() {
   const Roster& roster = context_.roster;
   const WaitChoice choice = context_.settings.wait;
-  if (choice == WaitChoice::spin || roster.size() == 1 || !joins_all()) return;
+  if (choice == WaitChoice::spin || roster.size() == 1 || net_) return;
   const auto waits = [&](int rank) {
     const auto takes_turns_with = [&](int other) {
       return roster.same_device(rank, other) && !roster.same_process(rank, other);

@@ -1,49 +1,47 @@
 // A rank's links to its peers: the path that each takes, and the table through which kernels find them.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "base/immovable.hpp"
 #include "kernels/state.hpp"
 #include "memory/pinned_pool.hpp"
+#include "topology/machine.hpp"
 #include "transport/arena.hpp"
 #include "transport/bells.hpp"
 #include "transport/context.hpp"
+#include "transport/dimensions.hpp"
+#include "transport/end.hpp"
 #include "transport/link.hpp"
 
 namespace tutti::transport {
 
-// The same on every rank.
-struct Dimensions {
-  int channels = 1;
-  std::size_t direct_bytes = 0;  // at the start of each arena, for the direct algorithms
-  std::uint8_t roles = 0;        // a bit for each role that schedules use
-  LinkShape step;                // of their links
-  LinkShape transfer;            // of the other links, where they lie in arenas
-};
-
-// The peers whose arenas a rank would map, if the hardware lets it.
-std::vector<int> arena_candidates(const Context& context);
+class Proxy;
+class SharedMemory;
+class Net;
 
 class Links : Immovable {
  public:
-  // Collective. Makes and maps the arenas.
+  // Collective. Chooses the paths, and makes and maps the arenas.
   Links(Context context, const Dimensions& dimensions);
+  ~Links();
 
   // Whether every rank maps every other's arena.
   [[nodiscard]] bool joins_all() const { return arenas_.join_all(); }
   [[nodiscard]] std::byte* arena(int rank) const { return arenas_.of(rank); }
-  [[nodiscard]] Path path(int peer) const;
+  [[nodiscard]] Path path(int peer) const { return paths_[peer]; }
   [[nodiscard]] const Bells& bells() const { return bells_; }
   // Whether this rank's streams wait on its bell.
   [[nodiscard]] bool waits_in_stream() const { return waits_in_stream_; }
 
   // How many links a transfer with the peer can use in each direction, and what they are like.
-  [[nodiscard]] int lanes(int peer) const;
-  [[nodiscard]] LinkShape shape(const LinkId& link) const;
+  [[nodiscard]] int lanes(int peer) const { return layout_of(peer).lanes; }
+  [[nodiscard]] LinkShape shape(const LinkId& link) const { return layout_of(link.peer).of(link); }
 
   [[nodiscard]] std::size_t table_size() const { return first_transfer_link_.back(); }
   [[nodiscard]] std::uint32_t index_of(const LinkId& link) const;
@@ -59,11 +57,29 @@ class Links : Immovable {
   // Has the link connected, unless it already is. It never waits: kernels do.
   void open(const LinkId& link);
 
+  // The order of the rank's launches. It wakes the proxy for them, if links need that.
+  [[nodiscard]] gpu::Order& order() const;
+
+  // What the proxy has carried on a path: all data on the network, and what copy engines have moved.
+  [[nodiscard]] const Traffic& traffic(Path path) const { return traffic_[static_cast<std::size_t>(path)]; }
+
  private:
+  [[nodiscard]] const Layout& layout_of(int peer) const {
+    return layouts_[static_cast<std::size_t>(path(peer))];
+  }
+  [[nodiscard]] bool takes(Path path) const;
+  [[nodiscard]] bool is_one_domain() const;
+  [[nodiscard]] std::vector<int> arena_candidates(const std::vector<Path>& preferred) const;
+  void choose_paths();
+  void start_proxy(const topology::Machine& machine, int numa_node);
+  void open_in_arenas(const LinkId& link);
+  std::unique_ptr<End> open_end(const LinkId& link);
+  void announce(const LinkId& link, std::string_view route) const;
   [[nodiscard]] std::size_t arena_offset(const LinkId& link, int owner, int other) const;
   [[nodiscard]] kernels::LinkEntry& entry(std::uint32_t index) const {
     return reinterpret_cast<kernels::LinkEntry*>(directory_.host())[index];
   }
+  [[nodiscard]] bool is_connected(std::uint32_t index) const;
   void connect(const LinkId& link, const kernels::LinkEnd& end);
   void hang_bells();
 
@@ -71,12 +87,19 @@ class Links : Immovable {
   Dimensions dimensions_;
   std::vector<int> neighbours_;
   Arenas arenas_;
+  std::vector<Path> paths_;  // by peer
+  std::array<Layout, kPaths> layouts_;
+  std::array<Traffic, kPaths> traffic_;
   Bells bells_;
   bool waits_in_stream_ = false;
   std::vector<std::uint32_t> first_transfer_link_;  // by peer, and then the end of the table
   std::vector<std::atomic<int>> schedule_peers_;    // by index
   std::vector<bool> opened_;                        // by index
   memory::PinnedBuffer directory_;
+  std::unique_ptr<Net> net_;
+  std::unique_ptr<SharedMemory> shared_memory_;
+  std::unique_ptr<gpu::Order> plain_order_;  // unless links need the proxy to move
+  std::unique_ptr<Proxy> proxy_;             // it uses all the rest, so it stops first
 };
 
 }  // namespace tutti::transport

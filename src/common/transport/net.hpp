@@ -19,10 +19,12 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/immovable.hpp"
 #include "bootstrap/mesh.hpp"
 #include "kernels/wire.hpp"
+#include "topology/paths.hpp"
 #include "transport/context.hpp"
 #include "transport/link.hpp"
 
@@ -87,6 +89,9 @@ class Net : Immovable {
   // becomes readable as soon as poll has something to do, and stays quiet until then.
   virtual void arm() = 0;
   [[nodiscard]] virtual int descriptor() const = 0;
+
+  // The host's NICs that can read and write GPU memory. Init asks, before the proxy starts.
+  [[nodiscard]] virtual std::vector<topology::Nic> gpu_direct_nics() const { return {}; }
 };
 
 // The factories run at init, on the caller's thread, and speak to no peer. They keep the context's
@@ -98,5 +103,7 @@ std::unique_ptr<Net> make_verbs_net(const Context& context);
 // Collective. Verbs if every rank has it, unless NCCL_NET or NCCL_IB_DISABLE says otherwise, and else TCP.
 // Throws on every rank if one lacks the network that NCCL_NET demands.
 std::unique_ptr<Net> agree_on_net(const Context& context);
+// For a job that needs no network: throws if this rank lacks the one that NCCL_NET demands.
+void check_demanded_net(const Context& context);
 
 }  // namespace tutti::transport

@@ -27,6 +27,7 @@ struct Card {
 static_assert(sizeof(Card) == 44);
 
 enum class Path : std::uint8_t { self, peer_access, shared_memory, network };
+inline constexpr std::size_t kPaths = 4;
 
 class Roster {
  public:

@@ -1,0 +1,42 @@
+// One end of a link that is connected on first use. Only the proxy touches it.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "base/immovable.hpp"
+#include "bootstrap/mesh.hpp"
+#include "kernels/wire.hpp"
+
+namespace tutti::transport {
+
+// A link's memory starts with its credit, which has some cache lines to itself.
+inline constexpr std::size_t kCreditBytes = 512;
+
+// The bytes of data that a rank's proxy has carried.
+struct Traffic {
+  std::atomic<std::uint64_t> sent = 0;
+  std::atomic<std::uint64_t> received = 0;
+};
+
+class End : Immovable {
+ public:
+  virtual ~End() = default;
+
+  // What the other end's connect needs. The sender introduces itself first, and the receiver once connected.
+  virtual bootstrap::Message introduce() = 0;
+  virtual void connect(bootstrap::Message introduction) = 0;
+
+  // The rest is for a connected end.
+  [[nodiscard]] virtual kernels::LinkEnd for_kernels() const = 0;
+  // What follows "via" in the log.
+  [[nodiscard]] virtual std::string route() const = 0;
+  // Whether the link moves only while the proxy polls this end.
+  [[nodiscard]] virtual bool is_proxied() const = 0;
+  // Returns whether anything moved.
+  virtual bool poll() = 0;
+};
+
+}  // namespace tutti::transport

@@ -1,0 +1,58 @@
+// Hands things from any thread to one that may sleep on a descriptor.
+#pragma once
+
+#include <sys/eventfd.h>
+
+#include <atomic>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "base/immovable.hpp"
+
+namespace tutti::transport {
+
+template <class Item>
+class Inbox : Immovable {
+ public:
+  Inbox() : signal_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+    if (!signal_) fail_errno("cannot make a descriptor that wakes the proxy (see ulimit -n)");
+  }
+
+  // Readable from a put or a knock until the next take.
+  [[nodiscard]] int descriptor() const { return signal_.get(); }
+
+  void put(Item item) {
+    const std::lock_guard lock(mutex_);
+    items_.push_back(std::move(item));
+    raise();
+  }
+
+  void knock() {
+    const std::lock_guard lock(mutex_);
+    raise();
+  }
+
+  // Cheap when there is nothing.
+  std::vector<Item> take() {
+    if (!raised_.load(std::memory_order_relaxed)) return {};
+    const std::lock_guard lock(mutex_);
+    eventfd_t count = 0;
+    ::eventfd_read(descriptor(), &count);
+    raised_.store(false, std::memory_order_relaxed);
+    return std::exchange(items_, {});
+  }
+
+ private:
+  void raise() {
+    if (!raised_.exchange(true, std::memory_order_relaxed)) ::eventfd_write(descriptor(), 1);
+  }
+
+  Descriptor signal_;
+  std::mutex mutex_;
+  std::vector<Item> items_;
+  std::atomic<bool> raised_ = false;  // changes under the lock
+};
+
+}  // namespace tutti::transport

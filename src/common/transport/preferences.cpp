@@ -1,0 +1,63 @@
+#include "transport/preferences.hpp"
+
+#include <algorithm>
+#include <string>
+
+#include "kernels/wire.hpp"
+#include "topology/discovery.hpp"
+
+namespace tutti::transport {
+namespace {
+
+bool has_a_choice(const Roster& roster, const std::vector<int>& host) {
+  return host.size() <= kernels::kMaxPeers && std::ranges::any_of(host, [&](int rank) {
+           return roster.card(rank).pci() != roster.card(host.front()).pci();
+         });
+}
+
+Path path_of(topology::Route route) {
+  if (route == topology::Route::peer_access) return Path::peer_access;
+  return route == topology::Route::shared_memory ? Path::shared_memory : Path::network;
+}
+
+// A Path for each pair of the host's ranks.
+bootstrap::Bytes survey(const Context& context, const std::vector<int>& host,
+                        std::span<const topology::Nic> nics) {
+  std::vector<std::string> gpus;
+  for (const int rank : host) gpus.emplace_back(context.roster.card(rank).pci());
+  const topology::Machine machine = topology::discover_gpus(context.settings, gpus);
+  bootstrap::Bytes paths;
+  for (const std::string& from : gpus) {
+    for (const std::string& to : gpus) {
+      const Path path = from == to ? Path::peer_access : path_of(preferred_route(machine, from, to, nics));
+      paths.push_back(static_cast<std::byte>(path));
+    }
+  }
+  return paths;
+}
+
+}  // namespace
+
+topology::Machine own_surroundings(const gpu::Device& device, const Settings& settings) {
+  return topology::discover_gpus(settings, std::span(&device.info().pci_id, 1));
+}
+
+std::vector<Path> preferred_paths(const Context& context, std::span<const topology::Nic> gpu_direct_nics) {
+  const Roster& roster = context.roster;
+  const int rank = context.mesh.rank();
+  std::vector<Path> paths(roster.size(), Path::peer_access);
+  if (std::ranges::none_of(roster.hosts(), [&](const auto& host) { return has_a_choice(roster, host); }))
+    return paths;
+
+  const std::vector<int> host = roster.neighbours(rank);
+  const bool surveys = host.front() == rank && has_a_choice(roster, host);
+  const bootstrap::Bytes pairs = context.mesh.all_gather(surveys ? survey(context, host, gpu_direct_nics)
+                                                                 : bootstrap::Bytes())[host.front()];
+  if (pairs.size() != host.size() * host.size()) return paths;
+  const std::size_t own = std::ranges::lower_bound(host, rank) - host.begin();
+  for (std::size_t other = 0; other < host.size(); ++other)
+    paths[host[other]] = static_cast<Path>(pairs[std::min(own, other) * host.size() + std::max(own, other)]);
+  return paths;
+}
+
+}  // namespace tutti::transport

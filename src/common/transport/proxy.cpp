@@ -1,0 +1,196 @@
+#include "transport/proxy.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "bootstrap/plain.hpp"
+#include "topology/affinity.hpp"
+
+namespace tutti::transport {
+namespace {
+
+using namespace std::chrono_literals;
+
+// After the last news the proxy polls for this long, yielding its core to whoever else wants it.
+constexpr std::chrono::microseconds kPolling = 1ms;
+// Then it naps while calls are in flight. A nap delays a kernel by this fraction of the wait so far.
+constexpr int kNapDivisor = 100;
+constexpr std::chrono::nanoseconds kLongestNap = 2ms;
+
+// Ends each message about a link, and names the end of the rank that wrote it.
+struct Label {
+  std::int32_t sending;
+  std::int32_t role;
+  std::int32_t lane;
+};
+static_assert(sizeof(Label) == 12);
+
+LinkId take_label(int peer, bootstrap::Bytes& bytes) {
+  const std::size_t size = std::min(bytes.size(), sizeof(Label));
+  const auto label = bootstrap::from_bytes<Label>(std::span(bytes).last(size), peer);
+  bytes.resize(bytes.size() - size);
+  return {peer, label.sending == 0, label.role, label.lane};
+}
+
+}  // namespace
+
+Proxy::Proxy(const Context& context, const topology::Machine& machine, Net* net, Client client)
+    : context_(context),
+      net_(net),
+      client_(std::move(client)),
+      replaying_(memory::PinnedPool::of(context.device, context.settings)
+                     .allocate(sizeof(std::uint32_t), "the proxy's flag")),
+      order_(context.device.create_order(context.settings.graph_mixing)) {
+  // The mesh outlives the proxy.
+  context.mesh.on_message(bootstrap::Topic::link,
+                          [weak = std::weak_ptr(inbox_)](int peer, bootstrap::Message message) {
+                            if (const auto inbox = weak.lock()) inbox->put({{peer}, std::move(message)});
+                          });
+  thread_ = topology::start_thread_near(machine, context.device.info().pci_id, "tutti-proxy", [this] {
+    try {
+      run();
+    } catch (const Error& error) {
+      context_.fail(error);
+    } catch (const std::exception& error) {
+      context_.fail({Status::system_error, error.what()});
+    }
+  });
+}
+
+Proxy::~Proxy() {
+  stopping_ = true;
+  inbox_->knock();
+  thread_.join();
+}
+
+bool Proxy::enter(gpu::StreamHandle stream, const std::shared_ptr<void>& owner) {
+  capturing_ = order_->enter(stream, owner);
+  if (capturing_) {
+    begin_replay(stream);
+  } else {
+    launching_ = true;
+    wake();
+  }
+  return capturing_;
+}
+
+void Proxy::leave(gpu::StreamHandle stream) {
+  if (capturing_) end_replay(stream);
+  try {
+    order_->leave(stream);
+  } catch (const Error&) {
+    launching_ = false;
+    throw;
+  }
+  launching_ = false;
+}
+
+void Proxy::begin_replay(gpu::StreamHandle stream) {
+  const auto begin = [](void* self) {
+    __atomic_store_n(static_cast<Proxy*>(self)->replaying(), 1, __ATOMIC_SEQ_CST);
+    static_cast<Proxy*>(self)->wake();
+  };
+  context_.device.call_host(begin, this, stream);
+}
+
+void Proxy::end_replay(gpu::StreamHandle stream) {
+  gpu::Device& device = context_.device;
+  if (device.info().stream_waits)
+    return device.write_value(reinterpret_cast<std::uint32_t*>(replaying_.device()), 0, stream);
+  const auto end = [](void* word) {
+    __atomic_store_n(static_cast<std::uint32_t*>(word), 0, __ATOMIC_SEQ_CST);
+  };
+  device.call_host(end, replaying(), stream);
+}
+
+// All sequentially consistent: either this sees that the proxy is asleep, or the proxy sees the launch.
+void Proxy::wake() {
+  woken_ = true;
+  if (asleep_ && asleep_.exchange(false)) inbox_->knock();
+}
+
+void Proxy::run() {
+  context_.device.select();
+  for (Clock::time_point news; !stopping_;) {
+    if (sweep() || (woken_ && woken_.exchange(false))) {
+      news = Clock::now();
+    } else if (const Clock::duration waited = Clock::now() - news; waited < kPolling && !proxied_.empty()) {
+      std::this_thread::yield();
+    } else {
+      asleep_ = true;
+      // In this order, since the last kernel may leave credit to return.
+      const bool in_flight = !proxied_.empty() && has_calls_in_flight();
+      if (net_ != nullptr) net_->arm();
+      if (sweep()) {
+        news = Clock::now();
+      } else if (!stopping_) {
+        rest(in_flight ? waited : Clock::duration::max());
+      }
+      asleep_ = false;
+    }
+  }
+}
+
+bool Proxy::sweep() {
+  bool moved = false;
+  for (Errand& errand : inbox_->take()) {
+    moved = true;
+    errand.message ? answer(errand.link.peer, *std::move(errand.message))
+                   : introduce(errand.link, open(errand.link));
+  }
+  for (End* end : proxied_) moved = end->poll() || moved;
+  return (net_ != nullptr && net_->poll()) || moved;
+}
+
+// Until a peer or a launch has news, and for a nap at most unless `waited` is the longest duration.
+void Proxy::rest(Clock::duration waited) {
+  // A sweep may have taken the knock.
+  if (!asleep_) return;
+  std::array<pollfd, 2> sources = {
+      {{inbox_->descriptor(), POLLIN}, {net_ != nullptr ? net_->descriptor() : -1, POLLIN}}};
+  const timespec nap = {0, std::min<std::chrono::nanoseconds>(waited / kNapDivisor, kLongestNap).count()};
+  if (::ppoll(sources.data(), sources.size(), waited == Clock::duration::max() ? nullptr : &nap, nullptr) <
+          0 &&
+      errno != EINTR) {
+    fail_errno("the proxy cannot wait");
+  }
+}
+
+bool Proxy::has_calls_in_flight() const {
+  if (launching_ || __atomic_load_n(replaying(), __ATOMIC_SEQ_CST) != 0) return true;
+  try {
+    return !idle();
+  } catch (const Error&) {
+    return false;  // the device has faulted, or its runtime unloads as the process exits
+  }
+}
+
+End& Proxy::open(const LinkId& link) {
+  if (connected_.contains(link)) fail(Status::remote_error, "rank {} asked for a link twice", link.peer);
+  std::unique_ptr<End> end = client_.open(link);
+  return *(unanswered_[link] = std::move(end));
+}
+
+void Proxy::introduce(const LinkId& link, End& end) {
+  bootstrap::Message message = end.introduce();
+  const bootstrap::Bytes label = bootstrap::bytes_of(Label{link.sending ? 1 : 0, link.role, link.lane});
+  message.bytes.insert(message.bytes.end(), label.begin(), label.end());
+  context_.mesh.send(link.peer, bootstrap::Topic::link, std::move(message));
+}
+
+void Proxy::answer(int peer, bootstrap::Message message) {
+  const LinkId link = take_label(peer, message.bytes);
+  if (link.sending && !unanswered_.contains(link))
+    fail(Status::remote_error, "rank {} accepted a link that nobody asked for", peer);
+  End& end = link.sending ? *unanswered_[link] : open(link);
+  end.connect(std::move(message));
+  if (!link.sending) introduce(link, end);
+  connected_.insert(unanswered_.extract(link));
+  if (end.is_proxied()) proxied_.push_back(&end);
+  client_.connected(link, end);
+}
+
+}  // namespace tutti::transport

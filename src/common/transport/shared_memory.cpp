@@ -1,0 +1,201 @@
+#include "transport/shared_memory.hpp"
+
+#include <utility>
+
+#include "kernels/flags.hpp"
+#include "memory/device_memory.hpp"
+#include "memory/pinned_pool.hpp"
+#include "memory/shared_host.hpp"
+
+namespace tutti::transport {
+
+bool uses_copy_engines(const Settings& settings, bool sending) {
+  return settings.shm_use_memcpy && (settings.shm_memcpy_mode & (sending ? 1 : 2)) != 0;
+}
+
+class SharedMemory::DirectEnd : public End {
+ public:
+  DirectEnd(SharedMemory& owner, const LinkId& link, const LinkShape& shape)
+      : owner_(owner), link_(link), shape_(shape) {
+    if (!holds_buffer()) return;
+    memory_ = memory::SharedHostMemory::create(device(), bytes(), "a link", owner_.numa_node_);
+  }
+
+  bootstrap::Message introduce() final {
+    bootstrap::Message message;
+    if (holds_buffer()) message.descriptors.push_back(memory_.descriptor().duplicate());
+    memory_.drop_descriptor();
+    return message;
+  }
+
+  void connect(bootstrap::Message introduction) override {
+    if (holds_buffer()) return;
+    if (introduction.descriptors.size() != 1)
+      fail(Status::remote_error, "rank {} sent no memory for a link", link_.peer);
+    if (!introduction.descriptors.front())
+      fail(Status::system_error, "no room for the descriptor that rank {} sent; see ulimit -n", link_.peer);
+    memory_ = memory::SharedHostMemory::open(device(), std::move(introduction.descriptors.front()), bytes());
+    memory_.drop_descriptor();
+  }
+
+  [[nodiscard]] kernels::LinkEnd for_kernels() const override { return at(memory_.device()); }
+
+  [[nodiscard]] std::string route() const final {
+    const auto side = [&](bool sending) { return uses_copy_engines(settings(), sending) ? "CE" : "direct"; };
+    return fmt::format("SHM/{}/{}", side(true), side(false));
+  }
+
+  [[nodiscard]] bool is_proxied() const override { return false; }
+  bool poll() override { return false; }
+
+ protected:
+  [[nodiscard]] gpu::Device& device() const { return owner_.context_.device; }
+  [[nodiscard]] const Settings& settings() const { return owner_.context_.settings; }
+  [[nodiscard]] kernels::LinkEnd on_host() const { return at(memory_.host()); }
+
+  SharedMemory& owner_;
+  LinkId link_;
+  LinkShape shape_;
+
+ private:
+  [[nodiscard]] bool holds_buffer() const { return link_.sending == (settings().shm_locality == 1); }
+  [[nodiscard]] std::size_t bytes() const { return kCreditBytes + shape_.buffer_bytes(); }
+  [[nodiscard]] kernels::LinkEnd at(std::byte* start) const {
+    return shape_.end(start + kCreditBytes, start, static_cast<std::uint32_t>(settings().first_flag));
+  }
+
+  memory::SharedHostMemory memory_;
+};
+
+// Credit needs no proxy: once the receiver's kernel has emptied a slot, each copy of it is free.
+class SharedMemory::CopyingEnd final : public DirectEnd {
+ public:
+  CopyingEnd(SharedMemory& owner, const LinkId& link, const LinkShape& shape)
+      : DirectEnd(owner, link, shape),
+        engine_(link.sending ? owner.outward_ : owner.inward_),
+        headers_(memory::PinnedPool::of(device(), settings())
+                     .allocate(shape.slot_count * sizeof(kernels::Header), "a link's headers")),
+        slots_(engine_.slots->data() + engine_.taken),
+        copies_(shape.slot_count),
+        started_(static_cast<std::uint32_t>(settings().first_flag)),
+        finished_(started_) {
+    engine_.taken += shape.slots_bytes();
+    if (engine_.taken > engine_.slots->size())
+      fail(Status::internal_error, "the copy engines have no slots left for rank {}", link.peer);
+    for (Copy& copy : copies_) copy.done = device().create_event(false);
+  }
+
+  ~CopyingEnd() override {
+    try {
+      for (; finished_ != started_; ++finished_) device().synchronize(stream_of(finished_));
+    } catch (const Error&) {
+      // A device that has faulted copies no more.
+    }
+  }
+
+  void connect(bootstrap::Message introduction) override {
+    DirectEnd::connect(std::move(introduction));
+    from_ = to_ = on_host();
+    kernels::LinkEnd& own = link_.sending ? from_ : to_;
+    own.headers = reinterpret_cast<kernels::Header*>(headers_.host());
+    own.slots = slots_;
+    if (link_.sending) report_departures();
+  }
+
+  [[nodiscard]] kernels::LinkEnd for_kernels() const override {
+    kernels::LinkEnd end = DirectEnd::for_kernels();
+    end.headers = reinterpret_cast<kernels::Header*>(headers_.device());
+    end.slots = slots_;
+    return end;
+  }
+
+  [[nodiscard]] bool is_proxied() const override { return true; }
+
+  bool poll() override {
+    const bool started = start_copies();
+    return finish_copies() || started;
+  }
+
+ private:
+  struct Copy {
+    kernels::Notice notice{};
+    std::unique_ptr<gpu::Event> done;
+  };
+
+  [[nodiscard]] std::size_t slot_of(std::uint32_t step) const { return step % shape_.slot_count; }
+  [[nodiscard]] gpu::StreamHandle stream_of(std::uint32_t step) const {
+    return engine_.streams[slot_of(step)]->handle();
+  }
+
+  bool start_copies() {
+    const std::uint32_t first = started_;
+    for (; started_ - finished_ < shape_.slot_count; ++started_) {
+      const std::size_t slot = slot_of(started_);
+      Copy& copy = copies_[slot];
+      // Pairs with announce_slot, or with the other side's finish_copies.
+      if (!kernels::read<true>(from_.headers[slot], copy.notice, started_)) break;
+      if (copy.notice.form > shape_.slot_bytes) {
+        fail(Status::remote_error, "a slot of {} bytes on the link with rank {} claims to hold {}",
+             shape_.slot_bytes, link_.peer, copy.notice.form);
+      }
+      const std::size_t offset = slot * shape_.slot_bytes;
+      device().copy(to_.slots + offset, from_.slots + offset, copy.notice.form, stream_of(started_));
+      copy.done->record(stream_of(started_));
+    }
+    return started_ != first;
+  }
+
+  bool finish_copies() {
+    const std::uint32_t first = finished_;
+    for (; finished_ != started_ && copies_[slot_of(finished_)].done->reached(); ++finished_) {
+      const kernels::Notice& notice = copies_[slot_of(finished_)].notice;
+      (link_.sending ? owner_.traffic_.sent : owner_.traffic_.received) += notice.form;
+      kernels::post(to_.headers[slot_of(finished_)], notice, finished_);
+    }
+    if (finished_ == first) return false;
+    if (link_.sending) {
+      owner_.bells_.ring(link_.peer);
+      report_departures();
+    }
+    owner_.bells_.ring();
+    return true;
+  }
+
+  void report_departures() const {
+    kernels::store_word(from_.credit + kernels::kDepartedWord, kernels::credit_for(finished_));
+  }
+
+  Engine& engine_;
+  memory::PinnedBuffer headers_;
+  std::byte* slots_;
+  std::vector<Copy> copies_;  // by slot
+  kernels::LinkEnd from_{};
+  kernels::LinkEnd to_{};
+  std::uint32_t started_;
+  std::uint32_t finished_;
+};
+
+SharedMemory::SharedMemory(const Context& context, const Bells& bells, Traffic& traffic, int numa_node,
+                           Staging staging)
+    : context_(context), bells_(bells), traffic_(traffic), numa_node_(numa_node) {
+  if (staging.bytes == 0) return;
+  if (uses_copy_engines(context.settings, true)) outward_ = make_engine(staging);
+  if (uses_copy_engines(context.settings, false)) inward_ = make_engine(staging);
+}
+
+SharedMemory::Engine SharedMemory::make_engine(Staging staging) {
+  gpu::Device& device = context_.device;
+  const gpu::MemoryKind kind =
+      memory::polled_kind(device, context_.settings).value_or(gpu::MemoryKind::pinned);
+  Engine engine{.slots = memory::allocate(device, staging.bytes, kind, "the copy engines' slots")};
+  while (engine.streams.size() < staging.most_slots) engine.streams.push_back(device.create_stream());
+  return engine;
+}
+
+std::unique_ptr<End> SharedMemory::open(const LinkId& link, const LinkShape& shape) {
+  if (uses_copy_engines(context_.settings, link.sending))
+    return std::make_unique<CopyingEnd>(*this, link, shape);
+  return std::make_unique<DirectEnd>(*this, link, shape);
+}
+
+}  // namespace tutti::transport

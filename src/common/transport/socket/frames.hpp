@@ -1,0 +1,82 @@
+// What travels on a TCP connection: frames for any of the links between two ranks, each followed by its data.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <span>
+
+#include "kernels/wire.hpp"
+
+namespace tutti::transport::socket {
+
+// For a receiving end it announces the step's slot. For a sending end the step is credit, and no data
+// follows.
+struct Frame {
+  std::uint32_t end;  // as the rank that reads the frame numbers its ends
+  std::uint32_t step;
+  kernels::Notice notice;
+};
+static_assert(sizeof(Frame) == 32);
+
+class FrameSink {
+ public:
+  // Checks the frame, and says where its data goes.
+  virtual std::span<std::byte> begin(const Frame& frame) = 0;
+  virtual void finish(const Frame& frame) = 0;
+
+ protected:
+  ~FrameSink() = default;
+};
+
+// Data goes straight to its place, but for the little that comes in one read with its frame.
+class FrameReader {
+ public:
+  // Where the stream's next bytes go.
+  std::array<iovec, 2> room();
+  // Takes the bytes that were put there.
+  void fill(std::size_t bytes, FrameSink& sink);
+
+ private:
+  void advance(std::size_t bytes, FrameSink& sink);
+
+  Frame frame_{};
+  std::span<std::byte> missing_;  // of the frame's data
+  std::size_t buffered_ = 0;      // less than a frame, and 0 while data is missing
+  std::array<std::byte, 4096> buffer_{};
+};
+
+class FrameWriter {
+ public:
+  struct Item {
+    Frame frame;
+    std::span<const std::byte> data;
+    std::uint32_t source;  // the end that sends it
+  };
+
+  [[nodiscard]] bool empty() const { return items_.empty(); }
+  void push(const Item& item) { items_.push_back(item); }
+
+  // Fills some of `pieces` with the stream's next bytes, and returns those.
+  std::span<iovec> next(std::span<iovec> pieces);
+
+  // Drops the bytes that were written, and calls written(item) for each item that is whole.
+  template <class Written>
+  void drop(std::size_t bytes, Written written) {
+    for (done_ += bytes; !items_.empty() && done_ >= size_of(items_.front()); items_.pop_front()) {
+      done_ -= size_of(items_.front());
+      written(items_.front());
+    }
+  }
+
+ private:
+  static std::size_t size_of(const Item& item) { return sizeof(Frame) + item.data.size(); }
+
+  std::deque<Item> items_;
+  std::size_t done_ = 0;  // of the first
+};
+
+}  // namespace tutti::transport::socket
