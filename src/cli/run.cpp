@@ -78,9 +78,9 @@ Environment rank_environment(Environment environment, int rank, int ranks, int p
   return environment;
 }
 
-class Job {
+class RankProcesses {
  public:
-  Job(const RunOptions& options, const Environment& environment) {
+  RankProcesses(const RunOptions& options, const Environment& environment) {
     sigemptyset(&watched_);
     for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP}) {
       sigaddset(&watched_, number);
@@ -151,7 +151,7 @@ class Job {
 int run(const RunOptions& options) {
   const Environment environment = drop_in_environment(options.drop_in);
   if (options.ranks == 0) become(options.command, environment);
-  Job job(options, environment);
+  RankProcesses job(options, environment);
   const int status = job.wait();
   job.wind_down(std::chrono::duration<double>(options.grace));
   return status;

@@ -356,7 +356,7 @@ void graphs_mix_with_each_other_and_with_eager_calls(Suite& suite) {
   }
 }
 
-constexpr std::array kScenarios = {
+constexpr std::array kOrderingScenarios = {
     TUTTI_SCENARIO(transfers_pair_up_in_the_order_of_posting),
     TUTTI_SCENARIO(a_group_holds_hundreds_of_transfers),
     TUTTI_SCENARIO(a_lone_transfer_to_self_is_refused),
@@ -378,6 +378,6 @@ constexpr std::array kScenarios = {
 
 }  // namespace
 
-std::span<const Scenario> ordering_scenarios() { return kScenarios; }
+std::span<const Scenario> ordering_scenarios() { return kOrderingScenarios; }
 
 }  // namespace tutti::test

@@ -197,7 +197,7 @@ void the_callers_floating_point_mode_changes_nothing(Suite& suite) {
   }
 }
 
-constexpr std::array kScenarios = {
+constexpr std::array kResultScenarios = {
     TUTTI_SCENARIO(every_collective_gives_its_result),
     TUTTI_SCENARIO(every_type_reduces_with_every_operator),
     TUTTI_SCENARIO(narrow_types_are_right_for_every_code),
@@ -212,6 +212,6 @@ constexpr std::array kScenarios = {
 
 }  // namespace
 
-std::span<const Scenario> result_scenarios() { return kScenarios; }
+std::span<const Scenario> result_scenarios() { return kResultScenarios; }
 
 }  // namespace tutti::test

@@ -10,11 +10,11 @@ namespace tutti::cli {
 namespace {
 
 using text::join;
-using Json = std::string;
-using Members = std::vector<std::pair<std::string, Json>>;
+using JsonText = std::string;
+using Members = std::vector<std::pair<std::string, JsonText>>;
 
-Json quote(std::string_view words) {
-  Json json = "\"";
+JsonText quote(std::string_view words) {
+  JsonText json = "\"";
   for (const char letter : words) {
     const bool special = letter == '"' || letter == '\\' || static_cast<unsigned char>(letter) < ' ';
     json += special ? fmt::format("\\u{:04x}", static_cast<int>(letter)) : std::string(1, letter);
@@ -22,21 +22,21 @@ Json quote(std::string_view words) {
   return json + "\"";
 }
 
-Json number(double value) { return std::isfinite(value) ? fmt::format("{:.6g}", value) : "null"; }
+JsonText number(double value) { return std::isfinite(value) ? fmt::format("{:.6g}", value) : "null"; }
 
-Json boolean(bool value) { return value ? "true" : "false"; }
+JsonText boolean(bool value) { return value ? "true" : "false"; }
 
-Json array(const std::vector<Json>& items) {
+JsonText array(const std::vector<JsonText>& items) {
   return items.empty() ? "[]" : "[\n  " + join(items, ",\n  ") + "]";
 }
 
-Json strings(std::vector<std::string> texts) {
+JsonText strings(std::vector<std::string> texts) {
   for (std::string& text : texts) text = quote(text);
   return "[" + join(texts, ", ") + "]";
 }
 
-Json object(const Members& members, std::string_view separator = ", ") {
-  std::vector<Json> items;
+JsonText object(const Members& members, std::string_view separator = ", ") {
+  std::vector<JsonText> items;
   for (const auto& [name, value] : members) items.push_back(quote(name) + ": " + value);
   return "{" + join(items, separator) + "}";
 }
@@ -52,14 +52,14 @@ Members cell_members(const Cell& cell) {
           {"in_place", boolean(cell.in_place)}};
 }
 
-Json sample_object(const Row& row, const Sample& sample) {
+JsonText sample_object(const Row& row, const Sample& sample) {
   return object({{"time_us", number(sample.seconds * 1e6)},
                  {"algbw_gbps", number(row.algorithm_bandwidth(sample))},
                  {"busbw_gbps", number(row.bus_bandwidth(sample))},
                  {"wrong", std::to_string(sample.wrong)}});
 }
 
-Json row_object(const Results& results, const Row& row) {
+JsonText row_object(const Results& results, const Row& row) {
   Members members = cell_members(row.cell);
   for (std::size_t column = 0; column < row.samples.size(); ++column) {
     const auto& sample = row.samples[column];
@@ -68,9 +68,9 @@ Json row_object(const Results& results, const Row& row) {
   return object(members);
 }
 
-Json column_object(const Results& results, std::size_t column) {
+JsonText column_object(const Results& results, std::size_t column) {
   Members starts;
-  Json version = "null";
+  JsonText version = "null";
   for (const Section& section : results.sections) {
     if (const auto& start = section.starts[column]) {
       starts.emplace_back(std::to_string(section.ranks), number(start->seconds * 1e3));
@@ -85,7 +85,7 @@ Json column_object(const Results& results, std::size_t column) {
                  {"init_ms", object(starts)}});
 }
 
-Json comparison_object(const Results& results, Pairing pairing) {
+JsonText comparison_object(const Results& results, Pairing pairing) {
   const Comparison comparison = results.compare(pairing);
   const bool any = comparison.cells > 0;
   return object({{"column", quote(results.columns[pairing.ours].name)},
@@ -100,14 +100,14 @@ Json comparison_object(const Results& results, Pairing pairing) {
 }  // namespace
 
 std::string to_json(const Results& results) {
-  std::vector<Json> columns(results.columns.size());
+  std::vector<JsonText> columns(results.columns.size());
   for (std::size_t column = 0; column < columns.size(); ++column)
     columns[column] = column_object(results, column);
-  std::vector<Json> rows;
+  std::vector<JsonText> rows;
   for (const Section& section : results.sections) {
     for (const Row& row : section.rows) rows.push_back(row_object(results, row));
   }
-  std::vector<Json> comparisons;
+  std::vector<JsonText> comparisons;
   for (const Pairing pairing : results.pairings()) comparisons.push_back(comparison_object(results, pairing));
   const Members members{{"passed", boolean(results.passed())}, {"setup", quote(describe_setup(results))},
                         {"columns", array(columns)},           {"cells", array(rows)},

@@ -11,7 +11,7 @@ using kernels::Direction;
 using kernels::Errand;
 
 // With the transfers themselves, they fit any program.
-constexpr std::size_t kMostTransfers = 24;
+constexpr std::size_t kMostShortTransfers = 24;
 constexpr std::size_t kMostErrands = 32;
 
 // Shortcuts ring no bells.
@@ -87,7 +87,7 @@ std::optional<kernels::ShotProgram> shot_shortcut(const Resources& resources, co
 void find_errands(const Resources& resources, std::span<const PlannedTransfer> transfers,
                   std::vector<Errand>& errands) {
   errands.clear();
-  if (transfers.size() > kMostTransfers || !may_take_shortcuts(resources)) return;
+  if (transfers.size() > kMostShortTransfers || !may_take_shortcuts(resources)) return;
   for (const PlannedTransfer& planned : transfers) {
     if (!fits_lines(resources, planned)) return errands.clear();
     for (int lane = 0; lane < planned.transfer.lanes; ++lane) {

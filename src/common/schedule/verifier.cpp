@@ -61,7 +61,7 @@ struct Symbol {
   friend bool operator==(const Symbol&, const Symbol&) = default;
 };
 
-struct Link {
+struct Fifo {
   std::vector<Symbol> slots;
   std::size_t sent = 0;
   std::size_t received = 0;
@@ -106,7 +106,7 @@ class Channel {
                     "deadlock on channel {}: rank {} waits in step {} of round {}", channel_, rank, at.step,
                     at.round);
     }
-    for (const Link& link : links_)
+    for (const Fifo& link : links_)
       TUTTI_REQUIRE(link.sent == link.received, "a slot on channel {} is never received", channel_);
     for (Place place; place.chunk < schedule_.chunks; ++place.chunk) {
       for (place.slice = 0; bytes_at(place) > 0; ++place.slice) check_results(place);
@@ -124,8 +124,8 @@ class Channel {
   [[nodiscard]] int peer(int rank, int role, bool sending) const {
     return ranks_[rank].peers[schedule_link(channel_, role, sending)];
   }
-  Link& incoming(int rank, int role) { return links_[rank * kLinkRoles + role]; }
-  Link& outgoing(int rank, int role) { return incoming(peer(rank, role, true), role); }
+  Fifo& incoming(int rank, int role) { return links_[rank * kLinkRoles + role]; }
+  Fifo& outgoing(int rank, int role) { return incoming(peer(rank, role, true), role); }
 
   [[nodiscard]] std::uint32_t bytes_at(Place place) const {
     return kernels::share_of(work_, place.chunk, channel_)
@@ -194,11 +194,11 @@ class Channel {
   bool is_ready(int rank, const Step& step) {
     bool ready = true;
     each_role(step.receives, [&](int role) {
-      const Link& link = incoming(rank, role);
+      const Fifo& link = incoming(rank, role);
       ready = ready && link.received < link.sent;
     });
     each_role(step.sends, [&](int role) {
-      const Link& link = outgoing(rank, role);
+      const Fifo& link = outgoing(rank, role);
       ready = ready && link.sent - link.received < link.slots.size();
     });
     return ready;
@@ -220,7 +220,7 @@ class Channel {
       take(source);
     };
     each_role(move.step.receives, [&](int role) {
-      Link& link = incoming(rank, role);
+      Fifo& link = incoming(rank, role);
       take_earlier(link.slots[link.received++ % slots_]);
     });
     if (move.has(Step::reads_output)) take_earlier(output(rank, move.place));
@@ -232,7 +232,7 @@ class Channel {
       total.expression = scramble(total.expression);
     if (move.has(Step::writes_output)) write_output(rank, move, total);
     each_role(move.step.sends, [&](int role) {
-      Link& link = outgoing(rank, role);
+      Fifo& link = outgoing(rank, role);
       TUTTI_REQUIRE(total.bytes <= job_.step_slot_bytes, "rank {} overfills a slot with {} bytes", rank,
                     total.bytes);
       link.slots[link.sent++ % slots_] = total;
@@ -307,7 +307,7 @@ class Channel {
   std::uint32_t slots_;
   std::size_t slices_;  // of the longest share
   std::vector<Cursor> cursors_;
-  std::vector<Link> links_;  // by receiver and role
+  std::vector<Fifo> links_;  // by receiver and role
   std::vector<Symbol> outputs_;
 };
 

@@ -331,7 +331,7 @@ TEST(Join, NeedsNoDescriptorPerRankAmongThreads) {
 
 // The tests below run in network namespaces of their own, with no route to anywhere else.
 
-bool ip(const std::string& commands) {
+bool run_ip(const std::string& commands) {
   return std::system(fmt::format("printf '{}' | PATH=$PATH:/usr/sbin ip -batch -", commands).c_str()) == 0;
 }
 
@@ -339,7 +339,7 @@ class Namespaces : public testing::Test {
  protected:
   void SetUp() override {
     const auto probe = [] {
-      return unshare(CLONE_NEWNET) == 0 && ip("link add br0 type bridge\nlink add type veth\n");
+      return unshare(CLONE_NEWNET) == 0 && run_ip("link add br0 type bridge\nlink add type veth\n");
     };
     if (!std::async(std::launch::async, probe).get())
       GTEST_SKIP() << "needs ip and the right to make namespaces";
@@ -350,19 +350,19 @@ class Namespaces : public testing::Test {
   static void run_hosts(const std::string& prefix, const std::string& suffix,
                         const std::function<void(Rank&)>& body) {
     run_ranks(Layout::processes, 1, [&](Rank& /*outer*/) {
-      ASSERT_TRUE(unshare(CLONE_NEWNET) == 0 && ip("link add br0 up type bridge\n"));
+      ASSERT_TRUE(unshare(CLONE_NEWNET) == 0 && run_ip("link add br0 up type bridge\n"));
       const Descriptor hub(open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC));
       run_ranks(Layout::processes, 3, [&](Rank& r) {
         ASSERT_EQ(unshare(CLONE_NEWNET), 0);
         const Descriptor own(open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC));
         ASSERT_TRUE(
-            ip(fmt::format("link set lo up\nlink add bridge7 up type veth peer name inner\n"
-                           "link set inner up\naddr add 172.18.0.1/16 dev bridge7\n"
-                           "link add eth0 up type veth peer name port{} netns {}\n"
-                           "addr add {}{}{} dev eth0\n",
-                           r.rank, getppid(), prefix, r.rank + 1, suffix)));
+            run_ip(fmt::format("link set lo up\nlink add bridge7 up type veth peer name inner\n"
+                               "link set inner up\naddr add 172.18.0.1/16 dev bridge7\n"
+                               "link add eth0 up type veth peer name port{} netns {}\n"
+                               "addr add {}{}{} dev eth0\n",
+                               r.rank, getppid(), prefix, r.rank + 1, suffix)));
         ASSERT_TRUE(setns(hub.get(), CLONE_NEWNET) == 0 &&
-                    ip(fmt::format("link set port{} up master br0\n", r.rank)));
+                    run_ip(fmt::format("link set port{} up master br0\n", r.rank)));
         ASSERT_EQ(setns(own.get(), CLONE_NEWNET), 0);
         r.settings.socket_ifname.clear();
         body(r);
@@ -399,7 +399,7 @@ TEST_F(Namespaces, ListenOnlyOnTheNamedInterface) {
 TEST_F(Namespaces, WorkWithLoopbackAlone) {
   for (const char* commands : {"link set lo up\n", "link set lo up\naddr del 127.0.0.1/8 dev lo\n"}) {
     run_ranks(Layout::processes, 1, [&](Rank& /*outer*/) {
-      ASSERT_TRUE(unshare(CLONE_NEWNET) == 0 && ip(commands));
+      ASSERT_TRUE(unshare(CLONE_NEWNET) == 0 && run_ip(commands));
       run_ranks(Layout::processes_on_hosts, 2, [](Rank& r) {
         r.settings.socket_ifname.clear();
         EXPECT_EQ(r.join()->size(), 2);
@@ -417,7 +417,7 @@ TEST_F(Namespaces, NameTheHostWhoseLinkWentDown) {
     witness.listen(*mesh);
     r.meet();
     if (r.rank == 0) {
-      EXPECT_TRUE(ip("link set eth0 down\n"));
+      EXPECT_TRUE(run_ip("link set eth0 down\n"));
     } else {
       EXPECT_EQ(witness.events(1), std::vector<std::string>{"0 silent"});
     }
