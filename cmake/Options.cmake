@@ -2,9 +2,18 @@
 
 option(TUTTI_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TUTTI_WERROR "Treat warnings as errors" OFF)
+option(TUTTI_HARDEN "Compile with the checks that distributions ask for" OFF)
 option(TUTTI_CUDA "Build the CUDA back end if nvcc is present" ON)
 option(TUTTI_HIP "Build the HIP back end if hipcc is present" ON)
 set(TUTTI_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined or thread")
+set(TUTTI_TEST_FLAGS "" CACHE STRING "Compiler flags for the test programs' own code, such as -O0")
+
+# Most of a file's compile time goes into headers that its neighbours share, so a target is one translation
+# unit, and names that are local to a file must differ within it. A compiler cache does better with small units.
+include(CMakeDependentOption)
+cmake_dependent_option(TUTTI_UNITY "Compile each target as one unit" ON "NOT CMAKE_CXX_COMPILER_LAUNCHER" OFF)
+set(CMAKE_UNITY_BUILD ${TUTTI_UNITY})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -25,6 +34,22 @@ set(TUTTI_MODULE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/tutti)
 
 set(host_warnings -Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${TUTTI_WERROR}>:-Werror>)
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_warnings}>")
+if(TUTTI_UNITY)
+  # GCC takes the included sources for headers, in which a member of a file-local type would be a mistake.
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+endif()
+
+if(TUTTI_HARDEN)
+  add_compile_options(-fstack-protector-strong -fstack-clash-protection -Wformat -Werror=format-security)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    add_compile_options(-fcf-protection)
+  endif()
+  # Some compilers define it themselves, and it needs the optimiser.
+  add_compile_options("$<$<CONFIG:Release,RelWithDebInfo>:-U_FORTIFY_SOURCE;-D_FORTIFY_SOURCE=2>")
+  include(CheckPIESupported)
+  check_pie_supported()
+  add_link_options(LINKER:-z,relro,-z,now,-z,noexecstack)
+endif()
 
 if(TUTTI_SANITIZE)
   add_compile_options(-fsanitize=${TUTTI_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)

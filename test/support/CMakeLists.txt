@@ -7,3 +7,5 @@ target_compile_definitions(tutti_support PUBLIC TUTTI_TEST_SANITIZERS="${TUTTI_S
 
 # The reference rounds after every operation.
 set_source_files_properties(reference.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+# A program that does not link the API must be able to leave these out.
+set_source_files_properties(team.cpp trial.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
