@@ -59,6 +59,25 @@ std::vector<Environment> on_hosts(std::string_view letters) {
   return environments;
 }
 
+// With the devices of scripts/soft-roce. A CPU rank counts as far from its NIC, so SYS has it flush as a GPU
+// would.
+void add_verbs(std::vector<Configuration>& all) {
+  if (std::getenv("SOFT_ROCE") == nullptr) return;
+  using enum Mode;
+  using enum Fold;
+  const Environment::value_type ib{"NCCL_NET", "IB"};
+  const auto host_with = [](const char* device) {
+    return Environment{{"NCCL_HOSTID", device}, {"NCCL_IB_HCA", device}};
+  };
+  // clang-format off
+  all.insert(all.end(), {
+      {"2_threads_verbs_one_device", 2, threads, {ib, {"NCCL_IB_HCA", "=rxe0"}}, in_any_order, {"0 -> 1 via NET/IB/rxe0"}, on_hosts("ab")},
+      {"2_threads_verbs_striped_over_two_devices_gpu_direct", 2, threads, {ib, {"NCCL_MIN_NCHANNELS", "2"}, {"NCCL_NET_GDR_LEVEL", "SYS"}, {"TUTTI_GDR_BYTES", "16M"}}, in_any_order, {"via NET/IB/rxe0:1/GDRDMA", "via NET/IB/rxe1:1/GDRDMA"}, on_hosts("ab")},
+      {"3_processes_verbs_across_the_switch", 3, processes, {{"NCCL_IB_QPS_PER_CONNECTION", "2"}}, in_any_order, {"via NET/IB/rxe0", "via NET/IB/rxe1"}, {host_with("rxe0"), host_with("rxe1"), host_with("rxe0")}},
+  });
+  // clang-format on
+}
+
 std::vector<Configuration> configurations() {
   using enum Mode;
   using enum Fold;
@@ -107,6 +126,7 @@ std::vector<Configuration> configurations() {
   };
   // clang-format on
   add_shared_memory(all);
+  add_verbs(all);
   return all;
 }
 

@@ -29,6 +29,8 @@ constexpr std::uint32_t kSlotBytes = 20 << 10;
 constexpr std::uint32_t kFirstStep = ~0U - 9;
 
 struct Record final : NetEvents {
+  virtual ~Record() = default;
+
   void arrived(std::uint32_t step, const kernels::Notice& notice) override {
     EXPECT_EQ(step, static_cast<std::uint32_t>(kFirstStep + notices.size()));
     notices.push_back(notice);
@@ -160,6 +162,7 @@ class SoftRoce : public testing::Test {
 TEST_F(SoftRoce, StepsArriveWholeAndInOrderAndThenAllIsQuiet) {
   connect();
   EXPECT_EQ(from.end->route(), "IB/rxe0:1");
+  EXPECT_TRUE(from.net->gpu_direct_nics().empty());
   expect_steps_to_arrive();
   await([&] { return from.record.departures == sent && to.record.notices.size() == sent; });
   std::this_thread::sleep_for(200ms);
@@ -189,6 +192,7 @@ TEST_F(SoftRoce, StepsSplitOverQueuePairsAndAreFlushedToDeviceMemory) {
   connect();
   EXPECT_EQ(from.end->route() + " " + to.end->route(), "IB/rxe0:1/GDRDMA IB/rxe1:1/GDRDMA");
   expect_steps_to_arrive();
+  EXPECT_EQ(to.net->gpu_direct_nics().size(), 1);
   Record unused;
   EXPECT_EQ(to.net->open({{0, false, 0, 1}, kSlots, kSlotBytes}, unused)->route(), "IB/rxe1:1")
       << "the slab is full";

@@ -26,6 +26,7 @@ constexpr unsigned kPollsBetweenLooks = 1 << 14;
 
 struct Layout {
   std::vector<Rail> rails;
+  std::vector<topology::Nic> nics;  // by rail
   std::vector<int> nearest;
   topology::PathKind distance = topology::PathKind::across_sockets;  // from the device to the nearest
 };
@@ -38,7 +39,7 @@ Layout lay_out(const Context& context, std::vector<Port> ports) {
   for (Port& port : ports) port.pci_id = topology::pci_id_of_nic(machine, port.device);
 
   Layout layout{choose_rails(ports, context.settings)};
-  std::vector<topology::Nic> nics;
+  std::vector<topology::Nic>& nics = layout.nics;
   for (const Rail& rail : layout.rails) nics.push_back({rail.port.pci_id, rail.port.bandwidth});
   const auto place =
       std::find(neighbours.begin(), neighbours.end(), context.mesh.rank()) - neighbours.begin();
@@ -50,31 +51,27 @@ Layout lay_out(const Context& context, std::vector<Port> ports) {
 
 class VerbsNet final : public Net {
  public:
-  VerbsNet(const Context& context, const Layout& layout)
+  VerbsNet(const Context& context, Layout layout)
       : mesh_(context.mesh),
         settings_(context.settings),
-        rail_count_(static_cast<int>(layout.rails.size())),
-        nearest_(layout.nearest),
-        distance_(layout.distance),
+        layout_(std::move(layout)),
         host_(memory::PinnedPool::of(context.device, context.settings)),
         poller_(::epoll_create1(EPOLL_CLOEXEC)),
         timer_(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) {
     if (!poller_ || !timer_) fail_errno("NET/IB: cannot make the descriptors to wait on");
     watch(timer_.get());
     // Providers read the environment as a device opens, so none opens later.
-    for (int rail = 0; rail < rail_count_; ++rail) {
-      if (!follows_sender(rail, rail_count_, nearest_, settings_) &&
-          std::count(nearest_.begin(), nearest_.end(), rail) == 0)
-        continue;
-      const Nic& nic = nics_.try_emplace(rail, layout.rails[rail], settings_).first->second;
+    for (int rail = 0; rail < rail_count(); ++rail) {
+      if (!follows(rail) && std::count(layout_.nearest.begin(), layout_.nearest.end(), rail) == 0) continue;
+      const Nic& nic = nics_.try_emplace(rail, layout_.rails[rail], settings_).first->second;
       for (const int descriptor : nic.descriptors()) watch(descriptor);
     }
-    if (memlock_limit()) host_.grow(kLeastLockedBytes).region(nics_.at(nearest_.front()));
-    if (settings_.gdr_bytes > 0 && wants_gpu_direct(distance_, false, settings_))
+    if (memlock_limit()) host_.grow(kLeastLockedBytes).region(nics_.at(layout_.nearest.front()));
+    if (settings_.gdr_bytes > 0 && wants_gpu_direct(layout_.distance, false, settings_))
       try_gpu_direct(context.device);
 
     std::vector<std::string> names;
-    for (const int rail : nearest_) names.push_back(nics_.at(rail).name());
+    for (const int rail : layout_.nearest) names.push_back(nics_.at(rail).name());
     log::info(log::Subsystem::net, "NET/IB: rank {} uses {}, with slots in {} memory", mesh_.rank(),
               text::join(names, ", "), gpu_ ? "device" : "pinned host");
   }
@@ -82,14 +79,13 @@ class VerbsNet final : public Net {
   std::unique_ptr<NetEnd> open(const NetLink& link, NetEvents& events) override {
     const std::size_t bytes = std::size_t{link.slot_count} * link.slot_bytes;
     std::optional<Piece> slots;
-    if (gpu_ && wants_gpu_direct(distance_, link.id.sending, settings_)) slots = gpu_->cut(bytes);
+    if (gpu_ && wants_gpu_direct(layout_.distance, link.id.sending, settings_)) slots = gpu_->cut(bytes);
     EndParts parts{link, events, bootstrap::name_rank(link.id.peer, mesh_.member(link.id.peer)),
                    slots ? *slots : host_.cut(bytes), host_};
-    const Seat own = seat_on(rail_of(link.id, nearest_));
+    const Seat own = seat_on(rail_of(link.id, layout_.nearest));
     if (!link.id.sending) {
-      return std::make_unique<Receiver>(std::move(parts), own, [this, own](int rail) {
-        return follows_sender(rail, rail_count_, nearest_, settings_) ? seat_on(rail) : own;
-      });
+      return std::make_unique<Receiver>(
+          std::move(parts), own, [this, own](int rail) { return follows(rail) ? seat_on(rail) : own; });
     }
     auto sender = std::make_unique<Sender>(std::move(parts), own);
     senders_.push_back(sender.get());
@@ -110,7 +106,16 @@ class VerbsNet final : public Net {
 
   [[nodiscard]] int descriptor() const override { return poller_.get(); }
 
+  // The drivers that let one NIC reach the GPU serve them all.
+  [[nodiscard]] std::vector<topology::Nic> gpu_direct_nics() const override {
+    return gpu_ ? layout_.nics : std::vector<topology::Nic>();
+  }
+
  private:
+  [[nodiscard]] int rail_count() const { return static_cast<int>(layout_.rails.size()); }
+  [[nodiscard]] bool follows(int senders_rail) const {
+    return follows_sender(senders_rail, rail_count(), layout_.nearest, settings_);
+  }
   Seat seat_on(int rail) { return {&nics_.at(rail), rail}; }
 
   void watch(int descriptor) {
@@ -156,9 +161,7 @@ class VerbsNet final : public Net {
 
   bootstrap::Mesh& mesh_;
   const Settings& settings_;
-  int rail_count_;
-  std::vector<int> nearest_;
-  topology::PathKind distance_;
+  Layout layout_;
   std::map<int, Nic> nics_;  // by rail; they outlive the slabs
   HostSlabs host_;
   std::optional<Slab> gpu_;
