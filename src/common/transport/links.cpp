@@ -107,13 +107,11 @@ void Links::choose_paths() {
 }
 
 void Links::start_proxy(const topology::Machine& machine, int numa_node) {
-  SharedMemory::Staging staging;
+  std::size_t staging = 0;
   if (takes(Path::shared_memory) && context_.settings.shm_use_memcpy) {
     const Layout& layout = layouts_[static_cast<std::size_t>(Path::shared_memory)];
-    staging = {
-        layout.step.slots_bytes() * dimensions_.channels * std::popcount(dimensions_.host_roles) +
-            layout.transfer.slots_bytes() * layout.lanes * std::ranges::count(paths_, Path::shared_memory),
-        std::max(layout.step.slot_count, layout.transfer.slot_count)};
+    staging = layout.step.slots_bytes() * dimensions_.channels * std::popcount(dimensions_.host_roles) +
+              layout.transfer.slots_bytes() * layout.lanes * std::ranges::count(paths_, Path::shared_memory);
   }
   shared_memory_ = std::make_unique<SharedMemory>(
       context_, bells_, traffic_[static_cast<std::size_t>(Path::shared_memory)], numa_node, staging);
@@ -166,7 +164,7 @@ void Links::open(const LinkId& link) {
   opened_[index] = true;
 }
 
-gpu::Order& Links::order() const { return plain_order_ ? *plain_order_ : *proxy_; }
+gpu::Order& Links::order() const { return plain_order_ ? *plain_order_ : proxy_->order(); }
 
 void Links::open_in_arenas(const LinkId& link) {
   const int rank = context_.mesh.rank();

@@ -38,12 +38,7 @@ LinkId take_label(int peer, bootstrap::Bytes& bytes) {
 }  // namespace
 
 Proxy::Proxy(const Context& context, const topology::Machine& machine, Net* net, Client client)
-    : context_(context),
-      net_(net),
-      client_(std::move(client)),
-      replaying_(memory::PinnedPool::of(context.device, context.settings)
-                     .allocate(sizeof(std::uint32_t), "the proxy's flag")),
-      order_(context.device.create_order(context.settings.graph_mixing)) {
+    : context_(context), net_(net), client_(std::move(client)), launches_(context, [this] { wake(); }) {
   // The mesh outlives the proxy.
   context.mesh.on_message(bootstrap::Topic::link,
                           [weak = std::weak_ptr(inbox_)](int peer, bootstrap::Message message) {
@@ -66,46 +61,6 @@ Proxy::~Proxy() {
   thread_.join();
 }
 
-bool Proxy::enter(gpu::StreamHandle stream, const std::shared_ptr<void>& owner) {
-  capturing_ = order_->enter(stream, owner);
-  if (capturing_) {
-    begin_replay(stream);
-  } else {
-    launching_ = true;
-    wake();
-  }
-  return capturing_;
-}
-
-void Proxy::leave(gpu::StreamHandle stream) {
-  if (capturing_) end_replay(stream);
-  try {
-    order_->leave(stream);
-  } catch (const Error&) {
-    launching_ = false;
-    throw;
-  }
-  launching_ = false;
-}
-
-void Proxy::begin_replay(gpu::StreamHandle stream) {
-  const auto begin = [](void* self) {
-    __atomic_store_n(static_cast<Proxy*>(self)->replaying(), 1, __ATOMIC_SEQ_CST);
-    static_cast<Proxy*>(self)->wake();
-  };
-  context_.device.call_host(begin, this, stream);
-}
-
-void Proxy::end_replay(gpu::StreamHandle stream) {
-  gpu::Device& device = context_.device;
-  if (device.info().stream_waits)
-    return device.write_value(reinterpret_cast<std::uint32_t*>(replaying_.device()), 0, stream);
-  const auto end = [](void* word) {
-    __atomic_store_n(static_cast<std::uint32_t*>(word), 0, __ATOMIC_SEQ_CST);
-  };
-  device.call_host(end, replaying(), stream);
-}
-
 // All sequentially consistent: either this sees that the proxy is asleep, or the proxy sees the launch.
 void Proxy::wake() {
   woken_ = true;
@@ -122,7 +77,7 @@ void Proxy::run() {
     } else {
       asleep_ = true;
       // In this order, since the last kernel may leave credit to return.
-      const bool in_flight = !proxied_.empty() && has_calls_in_flight();
+      const bool in_flight = !proxied_.empty() && launches_.in_flight();
       if (net_ != nullptr) net_->arm();
       if (sweep()) {
         news = Clock::now();
@@ -156,15 +111,6 @@ void Proxy::rest(Clock::duration waited) {
           0 &&
       errno != EINTR) {
     fail_errno("the proxy cannot wait");
-  }
-}
-
-bool Proxy::has_calls_in_flight() const {
-  if (launching_ || __atomic_load_n(replaying(), __ATOMIC_SEQ_CST) != 0) return true;
-  try {
-    return !idle();
-  } catch (const Error&) {
-    return false;  // the device has faulted, or its runtime unloads as the process exits
   }
 }
 

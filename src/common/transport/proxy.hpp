@@ -15,18 +15,17 @@
 #include <thread>
 #include <vector>
 
-#include "memory/pinned_pool.hpp"
 #include "topology/machine.hpp"
 #include "transport/context.hpp"
 #include "transport/end.hpp"
 #include "transport/inbox.hpp"
+#include "transport/launches.hpp"
 #include "transport/link.hpp"
 #include "transport/net.hpp"
 
 namespace tutti::transport {
 
-// As an Order it learns of launches, and has graphs tell it of their replays.
-class Proxy final : public gpu::Order {
+class Proxy : Immovable {
  public:
   // These run on the proxy.
   struct Client {
@@ -37,14 +36,13 @@ class Proxy final : public gpu::Order {
 
   // `net` may be null.
   Proxy(const Context& context, const topology::Machine& machine, Net* net, Client client);
-  ~Proxy() override;
+  ~Proxy();
 
   // Connects a sending end, without waiting.
   void request(const LinkId& link) { inbox_->put({link, std::nullopt}); }
 
-  bool enter(gpu::StreamHandle stream, const std::shared_ptr<void>& owner) override;
-  void leave(gpu::StreamHandle stream) override;
-  [[nodiscard]] bool idle() const override { return order_->idle(); }
+  // Launches that go through it keep the proxy awake.
+  [[nodiscard]] gpu::Order& order() { return launches_; }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -58,13 +56,7 @@ class Proxy final : public gpu::Order {
   void run();
   bool sweep();
   void rest(Clock::duration waited);
-  [[nodiscard]] bool has_calls_in_flight() const;
   void wake();
-  void begin_replay(gpu::StreamHandle stream);
-  void end_replay(gpu::StreamHandle stream);
-  [[nodiscard]] std::uint32_t* replaying() const {
-    return reinterpret_cast<std::uint32_t*>(replaying_.host());
-  }
 
   End& open(const LinkId& link);
   void introduce(const LinkId& link, End& end);
@@ -78,10 +70,7 @@ class Proxy final : public gpu::Order {
   std::map<LinkId, std::unique_ptr<End>> connected_;
   std::vector<End*> proxied_;
 
-  memory::PinnedBuffer replaying_;  // a word that is 1 while a graph runs this rank's calls
-  std::unique_ptr<gpu::Order> order_;
-  bool capturing_ = false;
-  std::atomic<bool> launching_ = false;
+  Launches launches_;
   std::atomic<bool> woken_ = false;
   std::atomic<bool> asleep_ = false;
   std::atomic<bool> stopping_ = false;

@@ -1,6 +1,7 @@
 #include "transport/shared_memory.hpp"
 
 #include <utility>
+#include <vector>
 
 #include "kernels/flags.hpp"
 #include "memory/device_memory.hpp"
@@ -87,7 +88,7 @@ class SharedMemory::CopyingEnd final : public DirectEnd {
 
   ~CopyingEnd() override {
     try {
-      for (; finished_ != started_; ++finished_) device().synchronize(stream_of(finished_));
+      if (finished_ != started_) device().synchronize(stream());
     } catch (const Error&) {
       // A device that has faulted copies no more.
     }
@@ -123,9 +124,7 @@ class SharedMemory::CopyingEnd final : public DirectEnd {
   };
 
   [[nodiscard]] std::size_t slot_of(std::uint32_t step) const { return step % shape_.slot_count; }
-  [[nodiscard]] gpu::StreamHandle stream_of(std::uint32_t step) const {
-    return engine_.streams[slot_of(step)]->handle();
-  }
+  [[nodiscard]] gpu::StreamHandle stream() const { return engine_.stream->handle(); }
 
   bool start_copies() {
     const std::uint32_t first = started_;
@@ -139,8 +138,8 @@ class SharedMemory::CopyingEnd final : public DirectEnd {
              shape_.slot_bytes, link_.peer, copy.notice.form);
       }
       const std::size_t offset = slot * shape_.slot_bytes;
-      device().copy(to_.slots + offset, from_.slots + offset, copy.notice.form, stream_of(started_));
-      copy.done->record(stream_of(started_));
+      device().copy(to_.slots + offset, from_.slots + offset, copy.notice.form, stream());
+      copy.done->record(stream());
     }
     return started_ != first;
   }
@@ -176,20 +175,19 @@ class SharedMemory::CopyingEnd final : public DirectEnd {
 };
 
 SharedMemory::SharedMemory(const Context& context, const Bells& bells, Traffic& traffic, int numa_node,
-                           Staging staging)
+                           std::size_t staging_bytes)
     : context_(context), bells_(bells), traffic_(traffic), numa_node_(numa_node) {
-  if (staging.bytes == 0) return;
-  if (uses_copy_engines(context.settings, true)) outward_ = make_engine(staging);
-  if (uses_copy_engines(context.settings, false)) inward_ = make_engine(staging);
+  if (staging_bytes == 0) return;
+  if (uses_copy_engines(context.settings, true)) outward_ = make_engine(staging_bytes);
+  if (uses_copy_engines(context.settings, false)) inward_ = make_engine(staging_bytes);
 }
 
-SharedMemory::Engine SharedMemory::make_engine(Staging staging) {
+SharedMemory::Engine SharedMemory::make_engine(std::size_t bytes) {
   gpu::Device& device = context_.device;
   const gpu::MemoryKind kind =
       memory::polled_kind(device, context_.settings).value_or(gpu::MemoryKind::pinned);
-  Engine engine{.slots = memory::allocate(device, staging.bytes, kind, "the copy engines' slots")};
-  while (engine.streams.size() < staging.most_slots) engine.streams.push_back(device.create_stream());
-  return engine;
+  return {.slots = memory::allocate(device, bytes, kind, "the copy engines' slots"),
+          .stream = device.create_stream()};
 }
 
 std::unique_ptr<End> SharedMemory::open(const LinkId& link, const LinkShape& shape) {

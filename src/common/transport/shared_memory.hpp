@@ -5,9 +5,7 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <memory>
-#include <vector>
 
 #include "transport/bells.hpp"
 #include "transport/context.hpp"
@@ -20,14 +18,10 @@ bool uses_copy_engines(const Settings& settings, bool sending);
 
 class SharedMemory : Immovable {
  public:
-  // All that one direction's copy engines will ever need. It is taken at init, since clearing device memory
-  // later could queue behind a kernel that waits for the link.
-  struct Staging {
-    std::size_t bytes = 0;
-    std::uint32_t most_slots = 0;  // of one link
-  };
-
-  SharedMemory(const Context& context, const Bells& bells, Traffic& traffic, int numa_node, Staging staging);
+  // `staging_bytes` is all that one direction's copy engines will ever need. It is taken at init, since
+  // clearing device memory later could queue behind a kernel that waits for the link.
+  SharedMemory(const Context& context, const Bells& bells, Traffic& traffic, int numa_node,
+               std::size_t staging_bytes);
 
   std::unique_ptr<End> open(const LinkId& link, const LinkShape& shape);
 
@@ -38,10 +32,11 @@ class SharedMemory : Immovable {
   struct Engine {
     std::unique_ptr<gpu::Memory> slots;
     std::size_t taken = 0;
-    std::vector<std::unique_ptr<gpu::Stream>> streams;  // by slot; they finish before the slots go
+    // Only one: streams share a few hardware queues, and a copy queued behind a waiting kernel never starts.
+    std::unique_ptr<gpu::Stream> stream;
   };
 
-  Engine make_engine(Staging staging);
+  Engine make_engine(std::size_t bytes);
 
   const Context& context_;
   const Bells& bells_;
