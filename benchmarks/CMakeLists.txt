@@ -1,12 +1,14 @@
-add_executable(pinned_pool_benchmark pinned_pool.cpp)
-set_target_properties(pinned_pool_benchmark PROPERTIES OUTPUT_NAME pinned_pool
-  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/benchmarks)
-target_link_libraries(pinned_pool_benchmark PRIVATE tutti_memory tutti_gpu)
+# The arguments after the name are what the program links.
+function(tutti_benchmark name)
+  add_executable(${name}_benchmark ${name}.cpp)
+  set_target_properties(${name}_benchmark PROPERTIES OUTPUT_NAME ${name}
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/benchmarks)
+  target_link_libraries(${name}_benchmark PRIVATE ${ARGN})
+endfunction()
 
-add_executable(planning_benchmark planning.cpp)
-set_target_properties(planning_benchmark PROPERTIES OUTPUT_NAME planning
-  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/benchmarks)
-target_link_libraries(planning_benchmark PRIVATE tutti_schedule)
+tutti_benchmark(host_copies tutti_gpu)
+tutti_benchmark(pinned_pool tutti_memory tutti_gpu)
+tutti_benchmark(planning tutti_schedule)
 
 # The script compiles its MPI program itself, and fails on a wrong result of either side.
 find_program(TUTTI_OPEN_MPI ompi_info)

@@ -10,12 +10,10 @@
 #include <exception>
 #include <future>
 #include <memory>
-#include <optional>
 #include <random>
 #include <vector>
 
-#include "base/settings.hpp"
-#include "gpu/loader.hpp"
+#include "benchmarks/device.hpp"
 #include "memory/pinned_pool.hpp"
 
 namespace tutti {
@@ -68,10 +66,7 @@ struct FreeRaw {
 
 void run() {
   const Settings settings = Settings::read();
-  constexpr std::array<std::optional<gpu::Vendor>, 4> kDemanded{std::nullopt, gpu::Vendor::cpu,
-                                                                gpu::Vendor::cuda, gpu::Vendor::hip};
-  gpu::Device& device =
-      gpu::choose_backend(kDemanded.at(static_cast<std::size_t>(settings.backend))).current_device();
+  gpu::Device& device = benchmark_device(settings);
   memory::PinnedPool& pool = memory::PinnedPool::of(device, settings);
   fmt::print("{} ({}), {} threads, 512 B to 4 MiB, median of {} runs\n", device.info().name,
              gpu::name_of(device.info().vendor), kThreads, kRuns);
