@@ -342,7 +342,9 @@ void graphs_mix_with_each_other_and_with_eager_calls(Suite& suite) {
   std::vector<Call> calls = suite.draw_many(6, kMediumBytes);
   calls[3] = suite.draw(Kind::all_reduce, 100);
   calls[3].place = Place::apart;  // so that it may run many times
-  calls[5].lane = Lane::second;
+  // HIP's graphs cannot wait for another stream, so there the application keeps them in order.
+  const Lane other = suite.team.vendor() == gpu::Vendor::hip ? Lane::first : Lane::second;
+  calls[5].lane = other;
   Batch batch = suite.batch(calls);
   Captured once(suite.team, batch, 0, 3, false);
   Captured often(suite.team, batch, 3, 1, false);
@@ -350,7 +352,7 @@ void graphs_mix_with_each_other_and_with_eager_calls(Suite& suite) {
     batch.load();
     batch.enqueue(4 + round % 2);
     for (int replay = 0; replay <= round % 3; ++replay) often.replay();
-    once.replay(round % 4 < 2 ? Lane::first : Lane::second);
+    once.replay(round % 4 < 2 ? Lane::first : other);
     batch.enqueue(5 - round % 2);
     batch.check();
   }

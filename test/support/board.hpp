@@ -30,6 +30,9 @@ struct Board {
   std::array<std::byte, Worker::kMessageBytes> message;
 };
 
+// Whether this process is one of a job's.
+bool is_child();
+
 std::shared_ptr<Board> map_board(int descriptor);
 
 // All that has been written to a file.

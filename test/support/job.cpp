@@ -18,6 +18,7 @@
 
 #include "base/immovable.hpp"
 #include "support/board.hpp"
+#include "support/namespaces.hpp"
 
 namespace tutti::test {
 namespace {
@@ -202,6 +203,7 @@ Outcome run_as_parent(const Job& job, int number) {
 
 [[noreturn]] void run_as_child(const Job& job, const Body& body, int process) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  enter_namespace();
   for (int number = kBoardDescriptor; number < kInheritedEnd; ++number) ::fcntl(number, F_SETFD, FD_CLOEXEC);
   run_workers(job, body, *map_board(kBoardDescriptor), process);
   // Not _exit: static destructors and the sanitizers' last checks are part of the test.
@@ -209,6 +211,8 @@ Outcome run_as_parent(const Job& job, int number) {
 }
 
 }  // namespace
+
+bool is_child() { return number_in(kProcessVariable).has_value(); }
 
 bool Outcome::logged(std::string_view text) const {
   return std::any_of(logs.begin(), logs.end(),

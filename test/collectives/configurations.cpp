@@ -1,0 +1,196 @@
+#include "collectives/configurations.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <utility>
+
+#include "gpu/loader.hpp"
+
+namespace tutti::test {
+namespace {
+
+using enum Mode;
+using enum Fold;
+using gpu::Vendor;
+using Rows = std::vector<Configuration>;
+using Variable = std::pair<const char*, const char*>;
+
+constexpr Variable kRing{"TUTTI_ALGO", "ring"};
+constexpr Variable kTree{"TUTTI_ALGO", "tree"};
+constexpr Variable kStaged{"TUTTI_ZERO_COPY", "0"};
+constexpr Variable kReproducible{"TUTTI_REPRODUCIBLE", "1"};
+constexpr Variable kLowLatency{"NCCL_PROTO", "LL"};
+constexpr Variable kSimple{"NCCL_PROTO", "Simple"};
+constexpr Variable kNoP2p{"NCCL_P2P_DISABLE", "1"};
+constexpr Variable kNoShm{"NCCL_SHM_DISABLE", "1"};
+constexpr Variable kCopying{"NCCL_SHM_USE_CUDA_MEMCPY", "1"};
+constexpr Variable kTcp{"NCCL_NET", "Socket"};
+
+Environment::value_type channels(int count) { return {"NCCL_MIN_NCHANNELS", std::to_string(count)}; }
+
+Environment::value_type flags_start_below(int power) {
+  return {"TUTTI_FIRST_FLAG", std::to_string((std::int64_t{1} << power) - 40)};
+}
+
+// clang-format off
+Rows with_peer_access() {
+  return {
+      {"1_thread", 1, threads},
+      {"2_threads", 2, threads},
+      {"3_threads", 3, threads},
+      {"4_threads", 4, threads},
+      {"5_threads", 5, threads},
+      {"8_threads", 8, threads},
+      {"2_processes", 2, processes},
+      {"4_processes", 4, processes},
+      {"3_ranks_on_one_thread", 3, one_thread},
+      {"4_threads_staged", 4, threads, {kStaged}},
+      {"2_processes_spinning", 2, processes, {{"TUTTI_WAIT", "spin"}}},
+      {"3_processes_waiting_in_stream_ring", 3, processes, {{"TUTTI_WAIT", "stream"}, kRing}, in_any_order},
+      {"3_threads_low_latency", 3, threads, {kLowLatency}},
+      {"3_threads_simple_3_channels", 3, threads, {kSimple, channels(3)}},
+      {"3_threads_1_channel_flags_pass_2_to_31", 3, threads, {{"NCCL_MAX_NCHANNELS", "1"}, flags_start_below(31)}},
+      {"2_threads_staged_flags_pass_2_to_32", 2, threads, {kStaged, flags_start_below(32)}},
+      {"5_threads_ring", 5, threads, {kRing}, in_any_order},
+      {"2_threads_tree", 2, threads, {kTree}},
+      {"6_threads_tree_2_channels", 6, threads, {kTree, channels(2)}, in_any_order},
+      {"3_threads_ring_reproducible", 3, threads, {kRing, kReproducible}},
+      {"3_threads_ring_low_latency_flags_pass_2_to_32", 3, threads, {kRing, kLowLatency, flags_start_below(32)}, in_any_order},
+      {"2_threads_ring_simple_3_channels_flags_pass_2_to_31", 2, threads, {kRing, kSimple, channels(3), flags_start_below(31)}, in_any_order},
+      {"2_processes_p2p_ring", 2, processes, {kRing}, in_any_order, {"0 -> 1 via P2P/IPC"}},
+      {"3_threads_without_fine_grain", 3, threads, {{"TUTTI_FINE_GRAIN", "0"}}, in_any_order, {"0 -> 1 via"}},
+  };
+}
+
+Rows over_host_memory_and_tcp() {
+  return {
+      {"4_processes_shm", 4, processes, {kNoP2p}, in_any_order, {"via SHM/direct/direct"}},
+      {"3_ranks_on_one_thread_shm_3_channels", 3, one_thread, {kNoP2p, channels(3)}, in_any_order, {"Channel 02 : 2 -> 0 via SHM"}},
+      {"3_threads_shm_flags_pass_2_to_31", 3, threads, {kNoP2p, flags_start_below(31)}, in_any_order, {"via SHM/direct/direct"}},
+      {"3_processes_shm_copying_waiting_in_stream_flags_pass_2_to_32", 3, processes, {kNoP2p, kCopying, {"NCCL_SHM_MEMCPY_MODE", "3"}, {"TUTTI_WAIT", "stream"}, flags_start_below(32)}, in_any_order, {"via SHM/CE/CE", "waiting in the stream"}},
+      {"2_threads_tcp_low_latency", 2, threads, {kTcp, kLowLatency}, in_any_order, {"0 -> 1 via NET/Socket"}, "ab"},
+      {"2_threads_tcp_simple_flags_pass_2_to_31", 2, threads, {kTcp, kNoP2p, kNoShm, kSimple, flags_start_below(31)}, in_any_order, {"0 -> 1 via NET/Socket"}},
+      {"3_processes_tcp_simple_3_channels_flags_pass_2_to_32", 3, processes, {kTcp, kNoP2p, kNoShm, kSimple, channels(3), flags_start_below(32)}, in_any_order, {"Channel 02 : 2 -> 0 via NET/Socket"}},
+      {"5_threads_tcp_ragged_hosts", 5, threads, {kTcp}, in_any_order, {"via NET/Socket", "via P2P"}, "abaca"},
+      {"4_ranks_on_one_thread_tcp_and_shm_reproducible", 4, one_thread, {kTcp, kNoP2p, kReproducible}, in_rank_order, {"via NET/Socket", "via SHM"}, "aabb"},
+  };
+}
+
+// With the devices of scripts/soft-roce. A CPU rank counts as far from its NIC, so SYS has it flush as a GPU
+// would.
+Rows over_verbs() {
+  if (std::getenv("SOFT_ROCE") == nullptr) return {};
+  const Variable ib{"NCCL_NET", "IB"};
+  const auto using_only = [](const char* device) { return Environment{{"NCCL_IB_HCA", device}}; };
+  return {
+      {"2_threads_verbs_one_device", 2, threads, {ib, {"NCCL_IB_HCA", "=rxe0"}}, in_any_order, {"0 -> 1 via NET/IB/rxe0"}, "ab"},
+      {"2_threads_verbs_striped_over_two_devices_gpu_direct", 2, threads, {ib, channels(2), {"NCCL_NET_GDR_LEVEL", "SYS"}, {"TUTTI_GDR_BYTES", "16M"}}, in_any_order, {"via NET/IB/rxe0:1/GDRDMA", "via NET/IB/rxe1:1/GDRDMA"}, "ab"},
+      {"3_processes_verbs_across_the_switch", 3, processes, {{"NCCL_IB_QPS_PER_CONNECTION", "2"}}, in_any_order, {"via NET/IB/rxe0", "via NET/IB/rxe1"}, "aba", Site::this_host, {using_only("rxe0"), using_only("rxe1"), using_only("rxe0")}},
+  };
+}
+
+Rows in_containers() {
+  return {
+      {"8_processes_with_a_small_dev_shm", 8, processes, {kNoP2p}, in_any_order, {"via SHM"}, "", Site::one_container},
+      {"8_processes_with_a_full_dev_shm", 8, processes, {}, in_rank_order, {"via P2P/IPC"}, "", Site::one_container_full},
+      {"8_processes_with_a_dev_shm_each", 8, processes, {kNoP2p}, in_any_order, {"via SHM"}, "", Site::a_container_each},
+  };
+}
+// clang-format on
+
+// Every locality, copy mode and protocol.
+Rows shared_memory_modes() {
+  constexpr std::array kSides = {"direct/direct", "CE/direct", "direct/CE", "CE/CE"};
+  Rows rows;
+  for (const int locality : {1, 2}) {
+    for (std::size_t mode = 0; mode < kSides.size(); ++mode) {
+      for (const Variable& protocol : {kLowLatency, kSimple}) {
+        rows.push_back(
+            {fmt::format("2_threads_shm_locality_{}_copy_mode_{}_{}", locality, mode, protocol.second),
+             2,
+             threads,
+             {kNoP2p,
+              protocol,
+              {"NCCL_SHM_LOCALITY", std::to_string(locality)},
+              {"NCCL_SHM_USE_CUDA_MEMCPY", mode > 0 ? "1" : "0"},
+              {"NCCL_SHM_MEMCPY_MODE", std::to_string(std::max<std::size_t>(mode, 1))}},
+             in_any_order,
+             {fmt::format("0 -> 1 via SHM/{}", kSides.at(mode))}});
+      }
+    }
+  }
+  return rows;
+}
+
+// Four hosts with one to three ranks, which find their addresses without a setting.
+Rows across_namespaces() {
+  Rows rows;
+  for (const auto& [family, site] : {std::pair("ipv4", Site::ipv4_hosts), {"ipv6", Site::ipv6_hosts}}) {
+    for (const char* algorithm : {"ring", "tree", "hierarchical"}) {
+      rows.push_back({fmt::format("7_processes_in_4_namespaces_{}_{}", family, algorithm),
+                      7,
+                      processes,
+                      {kTcp, {"TUTTI_ALGO", algorithm}, {"NCCL_SOCKET_IFNAME", ""}},
+                      in_any_order,
+                      {"via NET/Socket", "via P2P"},
+                      "abcbdcc",
+                      site});
+    }
+  }
+  return rows;
+}
+
+// Reproducible rows must match the reference bit for bit, and in the others the ranks must match each other.
+Rows mixed(const std::vector<Vendor>& vendors) {
+  std::string fleet = "mixed";
+  for (const Vendor vendor : vendors) fleet += fmt::format("_{}", gpu::name_of(vendor));
+  const auto ranks = static_cast<int>(vendors.size());
+  const std::string hosts = std::string("abc").substr(0, ranks);
+  Rows rows = {
+      {"shm", ranks, processes, {}, in_any_order, {"0 -> 1 via SHM"}},
+      {"shm_reproducible", ranks, processes, {kReproducible}, in_rank_order, {"0 -> 1 via SHM"}},
+      {"tcp", ranks, processes, {kTcp}, in_any_order, {"0 -> 1 via NET/Socket"}, hosts},
+      {"tcp_reproducible",
+       ranks,
+       processes,
+       {kTcp, kReproducible},
+       in_rank_order,
+       {"0 -> 1 via NET/Socket"},
+       hosts},
+  };
+  for (Configuration& row : rows) {
+    row.name = fmt::format("{}_over_{}", fleet, row.name);
+    row.vendors = vendors;
+    for (int rank = 0; rank < ranks; ++rank)
+      row.logged.push_back(fmt::format("rank {} of {} on {}", rank, ranks, gpu::name_of(vendors[rank])));
+  }
+  return rows;
+}
+
+Rows on(Vendor vendor, Rows rows) {
+  for (Configuration& row : rows) {
+    row.name = fmt::format("{}_{}", gpu::name_of(vendor), row.name);
+    row.vendors.assign(row.ranks, vendor);
+  }
+  return rows;
+}
+
+}  // namespace
+
+Rows configurations() {
+  Rows all;
+  const auto add = [&](const Rows& rows) { all.insert(all.end(), rows.begin(), rows.end()); };
+  for (const Vendor vendor : {Vendor::cpu, Vendor::cuda, Vendor::hip}) {
+    for (const auto rows : {with_peer_access, over_host_memory_and_tcp, shared_memory_modes, over_verbs})
+      add(on(vendor, rows()));
+  }
+  add(on(Vendor::cpu, in_containers()));
+  add(on(Vendor::cpu, across_namespaces()));
+  add(mixed({Vendor::cuda, Vendor::hip, Vendor::cpu}));
+  add(mixed({Vendor::cpu, Vendor::cuda}));
+  add(mixed({Vendor::hip, Vendor::cpu}));
+  return all;
+}
+
+}  // namespace tutti::test
