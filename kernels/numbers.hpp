@@ -46,8 +46,8 @@ struct RealArithmetic {
   static constexpr Value kNothing = -0.0;  // adding it changes no value, not even -0
 
   TUTTI_INLINE static bool is_nan(Value value) {
-    return value != value;
-  }  // NOLINT(misc-redundant-expression)
+    return value != value;  // NOLINT(misc-redundant-expression)
+  }
   TUTTI_INLINE static Value add(Value a, Value b) { return a + b; }
   // Equal values differ at most in the sign of zero, which their bits settle.
   TUTTI_INLINE static Value min(Value a, Value b, Word /*sign*/) {

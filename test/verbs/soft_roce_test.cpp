@@ -28,6 +28,7 @@ constexpr std::uint32_t kSlots = 4;
 constexpr std::uint32_t kSlotBytes = 20 << 10;
 constexpr std::uint32_t kFirstStep = ~0U - 9;
 
+// NOLINTNEXTLINE(cppcoreguidelines-virtual-class-destructor): it is final
 struct Record final : NetEvents {
   virtual ~Record() = default;
 

@@ -44,7 +44,7 @@ struct LinkId {
   int role = kTransfers;  // or the role in schedules
   int lane = 0;           // for schedules, the channel
 
-  friend auto operator<=>(const LinkId&, const LinkId&) = default;
+  friend auto operator<=>(const LinkId&, const LinkId&) = default;  // NOLINT(modernize-use-nullptr)
 };
 
 }  // namespace tutti::transport

@@ -104,7 +104,7 @@ struct Verdict {
   Kind kind = mismatch;
   std::string text;
 
-  friend auto operator<=>(const Verdict&, const Verdict&) = default;
+  friend auto operator<=>(const Verdict&, const Verdict&) = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // Asks for a Snapshot.
