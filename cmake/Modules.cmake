@@ -9,6 +9,22 @@ function(tutti_kernel object)
     COMMAND ${ARGN} -std=c++20 -O3 -I${PROJECT_SOURCE_DIR} -MD -MF ${object}.d -c ${source} -o ${object})
 endfunction()
 
+# Sets `result` to those of `architectures` that `ARGN` accepts: a command in which <> stands for one of them.
+function(tutti_supported result architectures)
+  set(supported)
+  foreach(architecture IN LISTS architectures)
+    string(REPLACE <> ${architecture} command "${ARGN}")
+    execute_process(COMMAND ${command} RESULT_VARIABLE status OUTPUT_QUIET ERROR_QUIET)
+    if(status EQUAL 0)
+      list(APPEND supported ${architecture})
+    endif()
+  endforeach()
+  if(NOT supported)
+    message(FATAL_ERROR "Tutti: `${ARGN}` fails for each of ${architectures}")
+  endif()
+  set(${result} ${supported} PARENT_SCOPE)
+endfunction()
+
 # Makes lib/tutti/libtutti_<name>.so. The arguments after the kernel's object are what it links.
 function(tutti_module name kernel)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp ../shared/*.cpp)
@@ -17,4 +33,9 @@ function(tutti_module name kernel)
   target_include_directories(tutti_${name} PRIVATE .)
   target_link_libraries(tutti_${name} PRIVATE tutti_base ${ARGN})
   target_link_options(tutti_${name} PRIVATE -Wl,--no-undefined -Wl,--exclude-libs,ALL)
+  # A project that adds Tutti with EXCLUDE_FROM_ALL builds only what it links.
+  if(NOT PROJECT_IS_TOP_LEVEL)
+    cmake_language(EVAL CODE
+      "cmake_language(DEFER DIRECTORY [[${PROJECT_SOURCE_DIR}]] CALL add_dependencies tutti tutti_${name})")
+  endif()
 endfunction()

@@ -1,6 +1,11 @@
 # What a build can be asked for, and the compiler flags that follow from it.
 
+include(CMakeDependentOption)
+include(GNUInstallDirs)
+
 option(TUTTI_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+cmake_dependent_option(TUTTI_COMMAND "Build the tutti command" ${PROJECT_IS_TOP_LEVEL} "NOT TUTTI_TESTS" ON)
+option(TUTTI_INSTALL "Add rules to install and package" ${PROJECT_IS_TOP_LEVEL})
 option(TUTTI_WERROR "Treat warnings as errors" OFF)
 option(TUTTI_HARDEN "Compile with the checks that distributions ask for" OFF)
 option(TUTTI_CUDA "Build the CUDA back end if nvcc is present" ON)
@@ -10,7 +15,6 @@ set(TUTTI_TEST_FLAGS "" CACHE STRING "Compiler flags for the test programs' own 
 
 # Most of a file's compile time goes into headers that its neighbours share, so a target is one translation
 # unit, and names that are local to a file must differ within it. A compiler cache does better with small units.
-include(CMakeDependentOption)
 cmake_dependent_option(TUTTI_UNITY "Compile each target as one unit" ON "NOT CMAKE_CXX_COMPILER_LAUNCHER" OFF)
 set(CMAKE_UNITY_BUILD ${TUTTI_UNITY})
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
@@ -57,5 +61,7 @@ if(TUTTI_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
+if(NOT TARGET fmt::fmt)
+  find_package(fmt REQUIRED)
+endif()
 find_package(PkgConfig REQUIRED)

@@ -1,3 +1,7 @@
+if(NOT TUTTI_COMMAND)
+  return()
+endif()
+
 # All but the command line is a library, so that tests can link it.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")

@@ -5,23 +5,16 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
+#include "gpu/folder.hpp"
 
 namespace tutti::cli {
-namespace {
 
-std::string resolve(const std::string& path) {
-  std::array<char, PATH_MAX> resolved{};
-  if (::realpath(path.c_str(), resolved.data()) == nullptr) fail_errno("cannot find {}", path);
-  return resolved.data();
+std::string program_path() {
+  std::array<char, PATH_MAX> path{};
+  if (::realpath("/proc/self/exe", path.data()) == nullptr) fail_errno("cannot find this program's file");
+  return path.data();
 }
 
-}  // namespace
-
-std::string program_path() { return resolve("/proc/self/exe"); }
-
-std::string drop_in_folder() {
-  const std::string program = program_path();
-  return resolve(program.substr(0, program.rfind('/')) + "/../lib/tutti");
-}
+std::string drop_in_folder() { return gpu::module_folder(); }
 
 }  // namespace tutti::cli

@@ -4,6 +4,8 @@ function(tutti_drop_in name)
   target_include_directories(tutti_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src/common)
   target_link_libraries(tutti_${name} PRIVATE tutti tutti_headers)
   target_link_options(tutti_${name} PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
+  # Debian's policy wants every library to name the C library, even one that calls nothing of it.
+  target_link_options(tutti_${name} PRIVATE LINKER:--push-state,--no-as-needed,-lc,--pop-state)
   set_target_properties(tutti_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TUTTI_MODULE_DIRECTORY}
     BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/.. ${ARGN})
 endfunction()

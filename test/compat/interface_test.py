@@ -21,7 +21,9 @@ def output(*command, source=None):
 
 
 def exports(library):
-    return {line.split()[-1] for line in output("nm", "-D", "--defined-only", library).splitlines()}
+    """Names, each followed by its version if it has one."""
+    rows = [line.split() for line in output("nm", "-D", "--defined-only", library).splitlines()]
+    return {name for _, kind, name in rows if kind != "A"}
 
 
 def with_aliases(names):
@@ -60,7 +62,9 @@ class Exports(unittest.TestCase):
         own = functions_of(INCLUDE / "tutti.h")
         tables = {"tuttiNcclEntries", "tuttiRcclEntries", "tuttiNccl1Entries"}
         nccl = {name for name in listed("NCCL 2", "Refused", "RCCL") if name.startswith("nccl")}
-        self.assertEqual(exports(LIBTUTTI), with_aliases(nccl) | own | tables)
+        self.assertEqual(
+            exports(LIBTUTTI), {f"{name}@@TUTTI_0" for name in with_aliases(nccl) | own | tables}
+        )
         self.assertLessEqual(own, set(re.findall(FUNCTION, (ROOT / "docs/api.md").read_text())))
 
     def test_the_header_declares_each_function_with_its_alias(self):

@@ -1,4 +1,4 @@
-set(TUTTI_CUDA_ARCHITECTURES "80;90" CACHE STRING "Compute capabilities to build for; the last also as PTX")
+set(TUTTI_CUDA_ARCHITECTURES "80;90" CACHE STRING "Compute capabilities to build for, or all; the last also as PTX")
 
 if(TUTTI_CUDA)
   find_package(CUDAToolkit 12 QUIET)
@@ -7,8 +7,16 @@ if(NOT CUDAToolkit_NVCC_EXECUTABLE OR NOT CUDAToolkit_FOUND)
   message(STATUS "Tutti: no CUDA back end (it needs TUTTI_CUDA and nvcc 12 or later)")
   return()
 endif()
+
+include(Modules)
+if(TUTTI_CUDA_ARCHITECTURES STREQUAL all)
+  # Code also runs on the later GPUs of its major version.
+  tutti_supported(TUTTI_CUDA_ARCHITECTURES "70;75;80;90;100;120"
+    ${CUDAToolkit_NVCC_EXECUTABLE} -arch=sm_<> --dryrun -c ${PROJECT_SOURCE_DIR}/kernels/kernel.cu)
+endif()
 message(STATUS "Tutti: CUDA back end for ${TUTTI_CUDA_ARCHITECTURES}, with nvcc ${CUDAToolkit_VERSION}")
 
+set(flags --threads=0)
 foreach(architecture IN LISTS TUTTI_CUDA_ARCHITECTURES)
   list(APPEND flags -gencode=arch=compute_${architecture},code=sm_${architecture})
   set(newest compute_${architecture})
@@ -17,10 +25,11 @@ if(TUTTI_WERROR)
   list(APPEND flags -Werror=all-warnings)
 endif()
 
-include(Modules)
 set(kernel ${CMAKE_CURRENT_BINARY_DIR}/kernel.cuda.o)
 tutti_kernel(${kernel} ${CUDAToolkit_NVCC_EXECUTABLE} ${flags} -gencode=arch=${newest},code=${newest}
   --expt-relaxed-constexpr --fmad=false -Xcompiler=-fPIC,-fvisibility=hidden)
 tutti_module(cuda ${kernel} CUDA::cudart_static CUDA::cuda_driver)
 # The toolkit's libcuda is a stub that only the linker may find.
 set_target_properties(tutti_cuda PROPERTIES SKIP_BUILD_RPATH ON)
+# dpkg-shlibdeps must find it too, under its soname.
+file(CREATE_LINK ${CUDA_cuda_driver_LIBRARY} ${CMAKE_CURRENT_BINARY_DIR}/libcuda.so.1 SYMBOLIC)

@@ -4,43 +4,57 @@
 #include <unistd.h>
 
 #include <array>
-#include <climits>
-#include <cstdlib>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/text.hpp"
+#include "gpu/folder.hpp"
 #include "gpu/module.hpp"
 
 namespace tutti::gpu {
 namespace {
 
-// The folder of the library or program that this code is linked into.
-std::string own_folder() {
-  Dl_info info{};
-  const bool in_library = dladdr(reinterpret_cast<void*>(&own_folder), &info) != 0 &&
-                          std::string_view(info.dli_fname).find(".so") != std::string_view::npos;
-  std::array<char, PATH_MAX> path{};
-  if (realpath(in_library ? info.dli_fname : "/proc/self/exe", path.data()) == nullptr) {
-    fail_errno("cannot find the folder of the back ends");
+// Each major version of ROCm has an ABI of its own, and so a module.
+constexpr int kOldestRocm = 5;
+constexpr int kNewestRocm = 15;
+
+bool is_loaded(const std::string& library) {
+  void* handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  return handle != nullptr && dlclose(handle) == 0;
+}
+
+// In order of preference.
+std::vector<std::string> module_files(Vendor vendor) {
+  if (vendor == Vendor::cuda) return {"libtutti_cuda.so"};
+  std::vector<std::string> files;
+  for (int major = kNewestRocm; major >= kOldestRocm; --major) {
+    files.push_back(fmt::format("libtutti_hip{}.so", major));
+    // The program's streams and buffers mean nothing to another runtime than its own.
+    if (is_loaded(fmt::format("libamdhip64.so.{}", major))) return {files.back()};
   }
-  const std::string_view file = path.data();
-  return std::string(file.substr(0, file.rfind('/')));
+  files.emplace_back("libtutti_hip.so");  // on HIP's NVIDIA platform, which has no ROCm
+  return files;
 }
 
 Backend& open_module(Vendor vendor) {
-  const std::string file = fmt::format("libtutti_{}.so", name_of(vendor));
-  const std::string folder = own_folder();
-  for (const char* place : {"tutti", "../lib/tutti"}) {
-    const std::string path = fmt::format("{}/{}/{}", folder, place, file);
+  const std::string folder = module_folder();
+  const std::vector<std::string> files = module_files(vendor);
+  std::vector<std::string> failures;
+  for (const std::string& file : files) {
+    const std::string path = fmt::format("{}/{}", folder, file);
     if (access(path.c_str(), F_OK) != 0) continue;
     void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-    void* entry = module != nullptr ? dlsym(module, "tutti_open_backend") : nullptr;
-    if (entry == nullptr) fail(Status::system_error, "{}", dlerror());  // NOLINT(concurrency-mt-unsafe)
-    return *reinterpret_cast<decltype(&tutti_open_backend)>(entry)(TUTTI_VERSION_TEXT);
+    if (void* entry = module != nullptr ? dlsym(module, "tutti_open_backend") : nullptr) {
+      return *reinterpret_cast<decltype(&tutti_open_backend)>(entry)(TUTTI_VERSION_TEXT);
+    }
+    failures.emplace_back(dlerror());  // NOLINT(concurrency-mt-unsafe)
   }
-  fail(Status::system_error, "{} is not installed beside {}", file, folder);
+  if (!failures.empty()) fail(Status::system_error, "{}", text::join(failures, "; "));
+  fail(Status::system_error, "{} is not installed in {}", files.size() == 1 ? files[0] : "libtutti_hip*.so",
+       folder);
 }
 
 // A module is tried once.

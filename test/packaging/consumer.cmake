@@ -1,0 +1,25 @@
+# A project of somebody else's. WAY says how it gets Tutti, and PROGRAM names its one source.
+cmake_minimum_required(VERSION 3.22)
+project(Consumer C)
+
+add_executable(consumer ${PROGRAM})
+set_target_properties(consumer PROPERTIES C_STANDARD 99)
+
+if(WAY STREQUAL find_package)
+  find_package(Tutti 0.1 REQUIRED)
+elseif(WAY STREQUAL add_subdirectory)
+  add_subdirectory(${SOURCE} tutti EXCLUDE_FROM_ALL)
+elseif(WAY STREQUAL FetchContent)
+  include(FetchContent)
+  FetchContent_Declare(Tutti GIT_REPOSITORY ${SOURCE} GIT_TAG ${TAG})
+  FetchContent_MakeAvailable(Tutti)
+endif()
+
+if(WAY STREQUAL find_library)
+  find_path(header nccl.h PATHS ${NCCL_ROOT}/include NO_DEFAULT_PATH REQUIRED)
+  find_library(library nccl PATHS ${NCCL_ROOT}/lib NO_DEFAULT_PATH REQUIRED)
+  target_include_directories(consumer PRIVATE ${header})
+  target_link_libraries(consumer PRIVATE ${library})
+else()
+  target_link_libraries(consumer PRIVATE Tutti::tutti)
+endif()
