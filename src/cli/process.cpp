@@ -1,7 +1,7 @@
 #include "cli/process.hpp"
 
-#include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -43,16 +43,18 @@ int execute(Command command, const Environment& environment) {
   return errno;
 }
 
-[[noreturn]] void lead(pid_t parent, const Command& command, const Environment& environment, int errors) {
+[[noreturn]] void lead(pid_t parent, const Command& command, const Environment& environment, int line) {
   // A session rather than a background group, which would be stopped when it read the terminal.
   ::setsid();
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (::getppid() != parent) ::_exit(EXIT_FAILURE);
+  // The program must not start children before a keeper watches them.
+  char go = 0;
+  if (::getppid() != parent || ::read(line, &go, 1) != 1) ::_exit(EXIT_FAILURE);
   sigset_t none;
   sigemptyset(&none);
   pthread_sigmask(SIG_SETMASK, &none, nullptr);
   const int error_number = execute(command, environment);
-  std::ignore = ::write(errors, &error_number, sizeof error_number);
+  std::ignore = ::write(line, &error_number, sizeof error_number);
   ::_exit(EXIT_FAILURE);
 }
 
@@ -89,21 +91,23 @@ Process::Process(const Command& command, const Environment& environment) {
   std::ignore = std::signal(SIGCHLD, SIG_DFL);
 
   std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail_errno("cannot make a pipe");
-  const Descriptor errors(ends[0]);
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    fail_errno("cannot make a pair of sockets");
+  const Descriptor line(ends[0]);
   {
-    const Descriptor writer(ends[1]);
+    const Descriptor theirs(ends[1]);
     const pid_t self = ::getpid();
     leader_ = ::fork();
     if (leader_ < 0) fail_errno("cannot start {}", command.front());
-    if (leader_ == 0) lead(self, command, environment, writer.get());
+    if (leader_ == 0) lead(self, command, environment, theirs.get());
   }
-  int error_number = 0;
-  if (::read(errors.get(), &error_number, sizeof error_number) <= 0) {
-    keeper_ = start_keeper(leader_);
-    if (keeper_ > 0) return;
-    error_number = errno;
-  }
+  keeper_ = start_keeper(leader_);
+  int error_number = keeper_ > 0 ? 0 : errno;
+  if (keeper_ > 0) ::send(line.get(), "", 1, MSG_NOSIGNAL);
+  ::shutdown(line.get(), SHUT_WR);
+  // The leader answers only if it cannot execute the program.
+  std::ignore = ::read(line.get(), &error_number, sizeof error_number);
+  if (error_number == 0) return;
   end();
   throw StartError(command.front(), error_number);
 }
