@@ -1,6 +1,5 @@
 #include "base/setting_sources.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <pwd.h>
 #include <unistd.h>
@@ -11,14 +10,13 @@
 #include <system_error>
 #include <utility>
 
-#include "base/descriptor.hpp"
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/text.hpp"
 
 namespace tutti {
 namespace {
 
-constexpr std::size_t kMostFileBytes = 1 << 20;
 constexpr std::size_t kNowhere = std::string_view::npos;
 
 bool has_setting_prefix(std::string_view name) {
@@ -116,26 +114,10 @@ void parse_line(std::string_view line, const std::string& origin, Source& source
   }
 }
 
-std::string read_bytes(const std::string& path, std::error_code& error) {
-  // Without O_NONBLOCK, a FIFO that nobody writes would hang init.
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  std::string bytes;
-  std::array<char, 4096> buffer{};
-  while (file && bytes.size() <= kMostFileBytes) {
-    const ssize_t count = ::read(file.get(), buffer.data(), buffer.size());
-    if (count == 0) return bytes;
-    if (count < 0 && errno != EINTR) break;
-    if (count > 0) bytes.append(buffer.data(), static_cast<std::size_t>(count));
-  }
-  error.assign(bytes.size() > kMostFileBytes ? EFBIG : errno, std::generic_category());
-  return {};
-}
-
 // `named_by` is the variable that asked for the file. Without one, it need not exist.
-Source read_file(const std::string& path, const Assignment* named_by) {
-  std::error_code error;
-  const std::string bytes = read_bytes(path, error);
-  if (!error) return parse_configuration(bytes, path);
+Source read_configuration(const std::string& path, const Assignment* named_by) {
+  if (const auto bytes = read_file(path)) return parse_configuration(*bytes, path);
+  const std::error_code error(errno, std::generic_category());
   if (named_by == nullptr && ::access(path.c_str(), F_OK) != 0) return {};
   const std::string what = named_by == nullptr ? path : fmt::format("{}={}", named_by->name, path);
   return {.problems = {fmt::format("{} is ignored: {}", what, error.message())}};
@@ -167,10 +149,10 @@ std::string home_folder() {
 
 Source read_user_file(const Source& environment) {
   for (const std::string_view variable : kFileVariables) {
-    if (const Assignment* named = environment.find(variable)) return read_file(named->value, named);
+    if (const Assignment* named = environment.find(variable)) return read_configuration(named->value, named);
   }
   const std::string home = home_folder();
-  return home.empty() ? Source{} : read_file(home + "/.nccl.conf", nullptr);
+  return home.empty() ? Source{} : read_configuration(home + "/.nccl.conf", nullptr);
 }
 
 }  // namespace
@@ -199,7 +181,7 @@ Source parse_configuration(std::string_view bytes, std::string_view path) {
 
 std::vector<Source> read_sources() {
   const Source environment = read_environment();
-  return {environment, read_user_file(environment), read_file("/etc/nccl.conf", nullptr)};
+  return {environment, read_user_file(environment), read_configuration("/etc/nccl.conf", nullptr)};
 }
 
 }  // namespace tutti

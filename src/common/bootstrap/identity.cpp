@@ -3,15 +3,16 @@
 #include <sys/stat.h>
 #include <sys/utsname.h>
 
+#include "base/files.hpp"
+
 namespace tutti::bootstrap {
 namespace {
 
 // Empty if the kernel does not say.
 std::string boot_id() {
-  const Descriptor file(::open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
-  if (!file && (errno == EMFILE || errno == ENFILE)) fail_errno("cannot read the kernel's boot id");
-  std::array<char, 64> text{};
-  return file && ::read(file.get(), text.data(), text.size() - 1) > 0 ? text.data() : "";
+  const auto id = read_file("/proc/sys/kernel/random/boot_id");
+  if (!id && (errno == EMFILE || errno == ENFILE)) fail_errno("cannot read the kernel's boot id");
+  return id.value_or("");
 }
 
 std::string host_name() {

@@ -1,8 +1,5 @@
 #include "memory/available.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -10,7 +7,7 @@
 #include <optional>
 #include <string_view>
 
-#include "base/descriptor.hpp"
+#include "base/files.hpp"
 
 namespace tutti::memory {
 namespace {
@@ -34,15 +31,7 @@ constexpr std::array<Controller, 2> kControllers{{
 }};
 
 // The text starts with a newline, so that a key can demand the start of a line.
-std::string read_lines(const std::string& path) {
-  std::string text = "\n";
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  std::array<char, 4096> buffer{};
-  for (ssize_t got = 0; file && (got = ::read(file.get(), buffer.data(), buffer.size())) > 0;) {
-    text.append(buffer.data(), static_cast<std::size_t>(got));
-  }
-  return text;
-}
+std::string read_lines(const std::string& path) { return "\n" + read_file(path).value_or(""); }
 
 std::optional<std::string_view> rest_of_line(std::string_view text, std::string_view key) {
   const std::size_t at = text.find(key);

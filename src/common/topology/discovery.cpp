@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "topology/fabric.hpp"
-#include "topology/files.hpp"
 #include "topology/hwloc_reader.hpp"
 #include "topology/sysfs.hpp"
 #include "topology/xml_check.hpp"
@@ -21,6 +21,7 @@ namespace tutti::topology {
 namespace {
 
 constexpr const char* kSysfs = "/sys";
+constexpr std::size_t kMostXmlBytes = 16 << 20;
 
 Machine load_host() {
   std::optional<Machine> machine = read_this_host();
@@ -34,7 +35,7 @@ Machine load_host() {
 
 Machine load_file(const std::string& path) {
   const std::string setting = "TUTTI_TOPO_FILE=" + text::printable(path);
-  const auto xml = read_file(path);
+  const auto xml = read_file(path, kMostXmlBytes);
   if (!xml) fail_errno("cannot read {}", setting);
   const auto fault = find_xml_fault(*xml);
   std::optional<Machine> machine = fault ? std::nullopt : read_xml(*xml);

@@ -4,8 +4,8 @@
 #include <map>
 #include <string_view>
 
+#include "base/files.hpp"
 #include "topology/fabric.hpp"
-#include "topology/files.hpp"
 
 namespace tutti::topology {
 namespace {

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <utility>
 
+#include "base/files.hpp"
 #include "base/text.hpp"
-#include "topology/files.hpp"
 
 namespace tutti::topology {
 namespace {

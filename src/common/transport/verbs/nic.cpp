@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/files.hpp"
 #include "base/log.hpp"
-#include "topology/files.hpp"
 #include "transport/verbs/words.hpp"
 
 namespace tutti::transport::verbs {
@@ -75,7 +75,7 @@ std::vector<Port> ports_of(ibv_device& device) {
 
 std::vector<Port> list_ports() {
   std::vector<Port> ports;
-  if (topology::list_folder("/dev/infiniband").empty()) return ports;
+  if (list_folder("/dev/infiniband").empty()) return ports;
   for_each_device([&](ibv_device& device) {
     for (Port& port : ports_of(device)) ports.push_back(std::move(port));
   });

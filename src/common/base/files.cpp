@@ -1,4 +1,4 @@
-#include "topology/files.hpp"
+#include "base/files.hpp"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -11,16 +11,15 @@
 
 #include "base/descriptor.hpp"
 
-namespace tutti::topology {
+namespace tutti {
 
-std::optional<std::string> read_file(const std::string& path) {
-  constexpr std::size_t kMostBytes = std::size_t{16} << 20;
+std::optional<std::string> read_file(const std::string& path, std::size_t most_bytes) {
   // Opening a pipe must not wait for a writer.
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (!file) return std::nullopt;
   std::string text;
   std::array<char, 4096> buffer{};
-  while (text.size() <= kMostBytes) {
+  while (text.size() <= most_bytes) {
     const ssize_t got = ::read(file.get(), buffer.data(), buffer.size());
     if (got == 0) return text;
     if (got > 0) text.append(buffer.data(), static_cast<std::size_t>(got));
@@ -41,4 +40,4 @@ std::vector<std::string> list_folder(const std::string& path) {
   return names;
 }
 
-}  // namespace tutti::topology
+}  // namespace tutti
