@@ -1,7 +1,7 @@
 // The public face of the pinned pools.
 #include "api/arguments.hpp"
 #include "api/operations.hpp"
-#include "memory/pinned_pool.hpp"
+#include "transport/preferences.hpp"
 
 namespace tutti::api {
 namespace {
@@ -10,7 +10,7 @@ namespace {
 memory::PinnedPool& current_pool() {
   static const Settings& settings = *new Settings(Settings::read());
   static gpu::Backend& backend = backend_for(Dialect::nccl, settings.backend);
-  return memory::PinnedPool::of(backend.current_device(), settings);
+  return transport::pool_near(backend.current_device(), settings);
 }
 
 }  // namespace

@@ -2,11 +2,12 @@
 
 #include "base/log.hpp"
 #include "comm/last_error.hpp"
+#include "transport/preferences.hpp"
 
 namespace tutti::comm {
 
 Health::Health(gpu::Device& device, const Settings& settings, int channels)
-    : memory_(memory::PinnedPool::of(device, settings)
+    : memory_(transport::pool_near(device, settings)
                   .allocate(kernels::Control::bytes(channels), "the kernels' reports")) {}
 
 std::optional<Error> Health::failure() const { return has_failed() ? failure_ : std::nullopt; }

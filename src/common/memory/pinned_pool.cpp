@@ -123,6 +123,11 @@ void PinnedPool::set_numa_node(int numa_node) {
   numa_node_ = numa_node;
 }
 
+std::optional<int> PinnedPool::numa_node() {
+  const std::lock_guard lock(mutex_);
+  return numa_node_;
+}
+
 PinnedPool::Piece PinnedPool::obtain(std::size_t bytes, Pinning pinning) {
   if (bytes > PTRDIFF_MAX) fail(Status::system_error, "no address space is that large");
   bytes = std::max(kAlignment, (bytes + kAlignment - 1) / kAlignment * kAlignment);
@@ -143,7 +148,7 @@ PinnedPool::Piece PinnedPool::grow(std::size_t bytes, Pinning pinning) {
   const std::size_t room = make_room(least);
   const std::size_t doubling = std::min({std::max(kFirstBlock, stats_.reserved), largest_block_, room});
   const std::size_t wanted = std::max(least, doubling - doubling % whole_pages(1));
-  const int numa_node = numa_node_;
+  const int numa_node = numa_node_.value_or(kAnyNumaNode);
 
   lock.unlock();
   const auto block = std::make_shared<Block>(make_block(least, wanted, pinning, numa_node));

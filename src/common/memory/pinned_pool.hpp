@@ -84,6 +84,7 @@ class PinnedPool : Immovable {
   void set_ranks_on_host(int ranks);
   // Where later blocks go.
   void set_numa_node(int numa_node);
+  [[nodiscard]] std::optional<int> numa_node();
 
  private:
   friend class PinnedBuffer;
@@ -128,7 +129,7 @@ class PinnedPool : Immovable {
   PoolStats stats_;
   std::optional<std::size_t> available_;
   int ranks_on_host_ = 1;
-  int numa_node_ = kAnyNumaNode;
+  std::optional<int> numa_node_;
 };
 
 }  // namespace tutti::memory

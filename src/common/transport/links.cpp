@@ -31,7 +31,6 @@ Links::Links(Context context, const Dimensions& dimensions)
       schedule_peers_(schedule_links(dimensions.channels)) {
   const topology::Machine machine = own_surroundings(context_.device, context_.settings);
   const int numa_node = numa_node_of(machine, context_.device.info().pci_id);
-  memory::PinnedPool::of(context_.device, context_.settings).set_numa_node(numa_node);
   choose_paths();
   const Layout in_arenas = {dimensions.step, dimensions.transfer, dimensions.channels};
   layouts_ = {in_arenas, in_arenas,

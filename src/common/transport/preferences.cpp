@@ -42,6 +42,13 @@ topology::Machine own_surroundings(const gpu::Device& device, const Settings& se
   return topology::discover_gpus(settings, std::span(&device.info().pci_id, 1));
 }
 
+memory::PinnedPool& pool_near(gpu::Device& device, const Settings& settings) {
+  memory::PinnedPool& pool = memory::PinnedPool::of(device, settings);
+  if (!pool.numa_node())
+    pool.set_numa_node(numa_node_of(own_surroundings(device, settings), device.info().pci_id));
+  return pool;
+}
+
 std::vector<Path> preferred_paths(const Context& context, std::span<const topology::Nic> gpu_direct_nics) {
   const Roster& roster = context.roster;
   const int rank = context.mesh.rank();

@@ -7,7 +7,10 @@
 #include "api/dialect.hpp"
 #include "api/functions.hpp"
 #include "common/api/ranks.hpp"
+#include "common/memory/fake_device.hpp"
+#include "common/topology/machines.hpp"
 #include "support/random.hpp"
+#include "transport/preferences.hpp"
 
 namespace tutti::test {
 namespace {
@@ -287,6 +290,20 @@ TEST_F(Memory, TheHostPoolAlignsCountsAndRefusesADoubleFree) {
   ASSERT_OK(tuttiHostStats(&after));
   EXPECT_EQ(after.used, before.used);
   EXPECT_GE(after.peak, during.used);
+}
+
+TEST_F(Memory, APoolTakesTheNumaNodeOfItsDeviceBeforeItsFirstBlock) {
+  const topology::Host host({.shape = "G|G"});
+  topology::Scratch scratch;
+  Settings settings;
+  settings.topo_file = scratch.write("/host.xml", host.xml);
+  static std::array<memory::FakeDevice, 2> devices;  // their pools are never destroyed
+  for (const int node : {0, 1}) {
+    devices.at(node).description.pci_id = host.gpus.at(node);
+    memory::PinnedPool& pool = transport::pool_near(devices.at(node), settings);
+    EXPECT_EQ(pool.numa_node(), node);
+    EXPECT_EQ(pool.stats().reserved, 0);
+  }
 }
 
 TEST_F(Streams, CallsReturnAtOnceAndHostFunctionsKeepTheirPlace) {
