@@ -125,6 +125,12 @@ std::optional<GpuDirectLevel> DistanceLevel::parse(std::string_view text) const 
   return static_cast<GpuDirectLevel>(std::min(*number, static_cast<std::int64_t>(GpuDirectLevel::always)));
 }
 
+std::optional<PeerLevel> PeerDistanceLevel::parse(std::string_view text) const {
+  const DistanceLevel in_pci_tree;
+  const auto level = in_pci_tree.parse(text);
+  return level ? Word::parse(in_pci_tree.show(*level)) : Word::parse(text);
+}
+
 std::optional<log::Subsystems> SubsystemList::parse(std::string_view text) {
   const log::Subsystems all = (1U << kSubsystems.size()) - 1;
   const bool inverted = text::consume(text, "^");

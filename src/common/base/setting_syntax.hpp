@@ -126,6 +126,13 @@ struct DistanceLevel : Word<GpuDirectLevel> {
   [[nodiscard]] std::optional<GpuDirectLevel> parse(std::string_view text) const;
 };
 
+// The same, with NVLink and xGMI as the nearest distance.
+struct PeerDistanceLevel : Word<PeerLevel> {
+  constexpr PeerDistanceLevel() : Word("LOC|NVL|PIX|PXB|PHB|SYS|auto") {}
+
+  [[nodiscard]] std::optional<PeerLevel> parse(std::string_view text) const;
+};
+
 struct SubsystemList {
   static std::optional<log::Subsystems> parse(std::string_view text);
   static std::string show(log::Subsystems value);

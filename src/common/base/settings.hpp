@@ -17,6 +17,7 @@ enum class AlgorithmChoice { automatic, direct, ring, tree, hierarchical };
 enum class ProtocolChoice { automatic, low_latency, simple };
 enum class WaitChoice { automatic, spin, stream };
 enum class GpuDirectLevel { never, one_switch, switches, numa_node, always, automatic };
+enum class PeerLevel { never, fabric, one_switch, switches, numa_node, always, automatic };
 
 struct Settings {
 #define TUTTI_FIELD(type, field, fallback, syntax, names, help) type field = fallback;

@@ -53,6 +53,8 @@
                                                                                                              \
   X(bool, p2p_disable, false, Switch(),                                                                      \
     nccl("P2P_DISABLE"), "Use no direct access between GPUs, nor between ranks that share one.")             \
+  X(PeerLevel, p2p_level, PeerLevel::automatic, PeerDistanceLevel(),                                         \
+    nccl("P2P_LEVEL"), "The greatest distance between two GPUs that access each other's memory.")            \
   X(bool, shm_disable, false, Switch(),                                                                      \
     nccl("SHM_DISABLE"), "Use no shared host memory between ranks.")                                         \
   X(std::int64_t, shm_locality, 2, Integer(1, 2),                                                            \

@@ -25,6 +25,7 @@ void each_shared_setting(Settings& settings, Visit visit) {
   visit(settings.zero_copy, "TUTTI_ZERO_COPY");
   visit(settings.wait, "TUTTI_WAIT");
   visit(settings.p2p_disable, "NCCL_P2P_DISABLE");
+  visit(settings.p2p_level, "NCCL_P2P_LEVEL");
   visit(settings.shm_disable, "NCCL_SHM_DISABLE");
   visit(settings.shm_locality, "NCCL_SHM_LOCALITY");
   visit(settings.shm_use_memcpy, "NCCL_SHM_USE_CUDA_MEMCPY");

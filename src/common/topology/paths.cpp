@@ -11,6 +11,10 @@ namespace {
 constexpr Bandwidth kWithinGpu = 1'000'000;
 constexpr Bandwidth kUnknownLink = 16'000;  // PCIe 3.0 x16, and about what a core copies
 
+// By PeerLevel.
+constexpr std::array kFarthestPeer{PathKind::same_device,  PathKind::xgmi_relayed, PathKind::pci_switch,
+                                   PathKind::pci_switches, PathKind::host_bridge,  PathKind::across_sockets};
+
 // Where a device that the machine does not show is taken to be.
 const PciDevice& or_hidden(const PciDevice* device) {
   static const PciDevice& hidden = *new PciDevice;  // outlives the threads that run during exit
@@ -151,18 +155,22 @@ Paths paths_between(const Machine& machine, std::span<const std::string> ids) {
 }
 
 Route preferred_route(const Machine& machine, std::string_view first, std::string_view second,
-                      std::span<const Nic> gpu_direct_nics) {
+                      std::span<const Nic> gpu_direct_nics, PeerLevel level) {
   if (first.empty() || second.empty()) return Route::shared_memory;
   const Path path = path_between(machine, first, second);
   const PciDevice& from = or_hidden(machine.find(first));
   const PciDevice& to = or_hidden(machine.find(second));
 
+  const bool one_vendor = from.vendor == 0 || to.vendor == 0 || from.vendor == to.vendor;
+  const bool is_chosen = level != PeerLevel::automatic;
+  if (is_chosen && one_vendor && path.kind <= kFarthestPeer.at(static_cast<std::size_t>(level)))
+    return Route::peer_access;
   if (path.kind == PathKind::across_sockets) {
     const Bandwidth network = std::min(direct_network_bandwidth(machine, first, gpu_direct_nics),
                                        direct_network_bandwidth(machine, second, gpu_direct_nics));
     return network > path.bandwidth ? Route::network : Route::shared_memory;
   }
-  if (from.vendor != 0 && to.vendor != 0 && from.vendor != to.vendor) return Route::shared_memory;
+  if (is_chosen || !one_vendor) return Route::shared_memory;
   if (path.kind != PathKind::host_bridge) return Route::peer_access;
   // Of the CPUs, only AMD's forward peer traffic at full speed. Where the tree is hidden, so may a fabric
   // be, and missing that costs far more than a slow host bridge.

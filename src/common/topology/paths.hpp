@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/settings.hpp"
 #include "topology/machine.hpp"
 
 namespace tutti::topology {
@@ -50,10 +51,10 @@ std::string_view name_of(Route route);
 Path path_between(const Machine& machine, std::string_view first, std::string_view second);
 Paths paths_between(const Machine& machine, std::span<const std::string> ids);
 
-// The fastest way between two ranks, whether or not the driver and the settings allow it. The network is
-// considered only through `gpu_direct_nics`: those that can read and write GPU memory.
+// The fastest way between two ranks, whether or not the driver allows it. The network is considered only
+// through `gpu_direct_nics`: those that can read and write GPU memory. A `level` decides on peer access.
 Route preferred_route(const Machine& machine, std::string_view first, std::string_view second,
-                      std::span<const Nic> gpu_direct_nics = {});
+                      std::span<const Nic> gpu_direct_nics = {}, PeerLevel level = PeerLevel::automatic);
 
 // For each rank of a host, the positions in `nics` of the NICs nearest to it, in the order to use them.
 // Ranks that are near the same NICs start at different ones, and hosts that are built alike get the same

@@ -76,7 +76,9 @@ std::vector<int> Links::arena_candidates(const std::vector<Path>& preferred) con
   std::vector<int> peers = neighbours_;
   std::erase_if(peers, [&](int peer) {
     const Card& theirs = context_.roster.card(peer);
-    const bool has_better = preferred[peer] != Path::peer_access && !context_.settings.shm_disable;
+    const bool has_better =
+        preferred[peer] != Path::peer_access &&
+        (!context_.settings.shm_disable || context_.settings.p2p_level != PeerLevel::automatic);
     return peer == rank || has_better || !context_.mesh.is_local(peer) || mine.vendor != theirs.vendor ||
            mine.polls_own_memory == 0 || theirs.polls_own_memory == 0;
   });

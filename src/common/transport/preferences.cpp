@@ -29,7 +29,9 @@ bootstrap::Bytes survey(const Context& context, const std::vector<int>& host,
   bootstrap::Bytes paths;
   for (const std::string& from : gpus) {
     for (const std::string& to : gpus) {
-      const Path path = from == to ? Path::peer_access : path_of(preferred_route(machine, from, to, nics));
+      const Path path = from == to
+                            ? Path::peer_access
+                            : path_of(preferred_route(machine, from, to, nics, context.settings.p2p_level));
       paths.push_back(static_cast<std::byte>(path));
     }
   }

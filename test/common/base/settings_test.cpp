@@ -111,6 +111,17 @@ TEST_F(SettingsTest, WordsReachTheirEnumerators) {
   EXPECT_EQ(settings.debug_subsystems, log::set_of(log::Subsystem::coll, log::Subsystem::reg));
 }
 
+TEST_F(SettingsTest, APeerLevelIsAWordOrAnOldNumberThatSkipsNvlink) {
+  for (const auto& [text, level] : {std::pair{"0", PeerLevel::never},
+                                    {"nvl", PeerLevel::fabric},
+                                    {"1", PeerLevel::one_switch},
+                                    {"PHB", PeerLevel::numa_node},
+                                    {"5", PeerLevel::always}}) {
+    set("NCCL_P2P_LEVEL", text);
+    EXPECT_EQ(Settings::read().p2p_level, level) << text;
+  }
+}
+
 TEST_F(SettingsTest, EachSourceOverridesTheOnesBelowIt) {
   save(path(".nccl.conf"), "NCCL_BUFFSIZE=1");
   EXPECT_EQ(Settings::read().buffer_bytes, 1);

@@ -250,6 +250,23 @@ TEST(VirtualHost, IsFlatTriesPeerAccessAndSpreadsGpusOverRails) {
   EXPECT_EQ(nearest_nics(host.machine, reversed, nics_of(host)), (Lists{{1, 0}, {1, 0}, {0, 1}, {0, 1}}));
 }
 
+TEST(PeerLevels, AllowAccessUpToTheirDistanceAndNoFarther) {
+  // Seen from the first GPU: one switch, several, the host bridge, and the other socket.
+  const Host host({.shape = "((GG)(G))G|G"});
+  for (const auto& [level, reached] : {std::pair{PeerLevel::never, 0},
+                                       {PeerLevel::fabric, 0},
+                                       {PeerLevel::one_switch, 1},
+                                       {PeerLevel::switches, 2},
+                                       {PeerLevel::numa_node, 3},
+                                       {PeerLevel::always, 4}}) {
+    for (int peer = 1; peer <= 4; ++peer) {
+      EXPECT_EQ(preferred_route(host.machine, host.gpus[0], host.gpus[peer], {}, level),
+                peer <= reached ? Route::peer_access : Route::shared_memory)
+          << reached << ' ' << peer;
+    }
+  }
+}
+
 TEST(CpuRanks, ShareMemoryKeepTheirOrderAndSpreadOverNicsWithoutAPciId) {
   const Machine flat;
   EXPECT_EQ(preferred_route(flat, "", ""), Route::shared_memory);
