@@ -23,12 +23,18 @@ ncclResult_t ncclAlltoAllv(const void* sendbuff, const size_t sendcounts[], cons
                            void* recvbuff, const size_t recvcounts[], const size_t rdispls[],
                            ncclDataType_t datatype, ncclComm_t comm, tuttiStream_t stream);
 
+/* An all-reduce, after which each rank folds its own `acc` into its result with `op`, or adds it if `op`
+ * scales. `acc` has `count` elements and lies apart from recvbuff. It is null on all ranks or on none. */
+ncclResult_t ncclAllReduceWithBias(const void* sendbuff, void* recvbuff, size_t count,
+                                   ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                   tuttiStream_t stream, const void* acc);
+
 /* Older spellings. */
 extern __typeof__(ncclAlltoAll) ncclAllToAll;
 extern __typeof__(ncclAlltoAllv) ncclAllToAllv;
 
 /* clang-format off */
-TUTTI_P(AlltoAllv) TUTTI_P(AllToAll) TUTTI_P(AllToAllv)
+TUTTI_P(AlltoAllv) TUTTI_P(AllToAll) TUTTI_P(AllToAllv) TUTTI_P(AllReduceWithBias)
 /* clang-format on */
 
 #ifdef __cplusplus

@@ -23,7 +23,6 @@ void reset_debug_init() { Settings::read(); }
 
 void refuse_device_api() { refuse("NCCL's device-side API"); }
 void refuse_one_sided() { refuse("one-sided calls; use ncclSend and ncclRecv"); }
-void refuse_bias() { refuse("a bias in an all-reduce; add it after ncclAllReduce"); }
 void refuse_msccl() { refuse("MSCCL algorithm files; call the collective itself"); }
 
 }  // namespace tutti::api

@@ -102,6 +102,31 @@ void all_reduce(const void* input, void* output, std::size_t count, ncclDataType
   communicate(comm, {Collective::all_reduce, input, output, count, type, stream, kNoRoot, op});
 }
 
+void all_reduce_with_bias(const void* input, void* output, std::size_t count, ncclDataType_t type,
+                          ncclRedOp_t op, ncclComm_t comm, tuttiStream_t stream, const void* bias) {
+  if (bias == nullptr) return all_reduce(input, output, count, type, op, comm, stream);
+  as_part_of_group([&] {
+    const auto rank = find(comm);
+    comm::Communicator& communicator = rank->open_communicator();
+    const comm::Call call = checked({Collective::all_reduce, input, output, count, type, stream, kNoRoot, op},
+                                    *rank, communicator);
+    const std::size_t bytes = count * size_of(call.type);
+    check_buffer(rank->device(), bias, bytes, "acc");
+    const auto [low, high] =
+        std::minmax({reinterpret_cast<std::uintptr_t>(bias), reinterpret_cast<std::uintptr_t>(output)});
+    if (high - low < bytes) fail(Status::invalid_argument, "acc overlaps recvbuff, which is written first");
+
+    comm::Call biasing = call;
+    biasing.input = bias;
+    biasing.is_local = true;
+    // An average and a premultiplied sum have been scaled by then.
+    biasing.reduction = {.op = call.reduction.op < Operator::avg ? call.reduction.op : Operator::sum};
+    std::array<comm::Request, 2> requests{{{{rank, &communicator}, call}, {{rank, &communicator}, biasing}}};
+    count_call(communicator);
+    submit(requests);
+  });
+}
+
 void reduce(const void* input, void* output, std::size_t count, ncclDataType_t type, ncclRedOp_t op, int root,
             ncclComm_t comm, tuttiStream_t stream) {
   communicate(comm, {Collective::reduce, input, output, count, type, stream, root, op});

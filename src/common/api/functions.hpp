@@ -56,10 +56,11 @@
   X(ncclGroupSimulateEnd, 1, group_simulate_end)     \
   TUTTI_NCCL_REFUSALS(X)
 
-#define TUTTI_RCCL_FUNCTIONS(X)     \
-  X(ncclAllToAll, 6, all_to_all)    \
-  X(ncclAlltoAllv, 9, all_to_all_v) \
-  X(ncclAllToAllv, 9, all_to_all_v) \
+#define TUTTI_RCCL_FUNCTIONS(X)                     \
+  X(ncclAllToAll, 6, all_to_all)                    \
+  X(ncclAlltoAllv, 9, all_to_all_v)                 \
+  X(ncclAllToAllv, 9, all_to_all_v)                 \
+  X(ncclAllReduceWithBias, 8, all_reduce_with_bias) \
   TUTTI_RCCL_REFUSALS(X)
 
 #define TUTTI_OWN_FUNCTIONS(X)                     \
@@ -100,10 +101,9 @@
   X(ncclSignal, 0, refuse_one_sided)                       \
   X(ncclWaitSignal, 0, refuse_one_sided)
 
-#define TUTTI_RCCL_REFUSALS(X)             \
-  X(ncclAllReduceWithBias, 0, refuse_bias) \
-  X(mscclLoadAlgo, 0, refuse_msccl)        \
-  X(mscclRunAlgo, 0, refuse_msccl)         \
+#define TUTTI_RCCL_REFUSALS(X)      \
+  X(mscclLoadAlgo, 0, refuse_msccl) \
+  X(mscclRunAlgo, 0, refuse_msccl)  \
   X(mscclUnloadAlgo, 0, refuse_msccl)
 
 namespace tutti::api {

@@ -19,7 +19,6 @@ const char* get_own_version();
 void reset_debug_init();
 [[noreturn]] void refuse_device_api();
 [[noreturn]] void refuse_one_sided();
-[[noreturn]] void refuse_bias();
 [[noreturn]] void refuse_msccl();
 
 // errors.cpp
@@ -79,6 +78,8 @@ void destroy_operator(ncclRedOp_t op, ncclComm_t comm);
 // calls.cpp
 void all_reduce(const void* input, void* output, std::size_t count, ncclDataType_t type, ncclRedOp_t op,
                 ncclComm_t comm, tuttiStream_t stream);
+void all_reduce_with_bias(const void* input, void* output, std::size_t count, ncclDataType_t type,
+                          ncclRedOp_t op, ncclComm_t comm, tuttiStream_t stream, const void* bias);
 void reduce(const void* input, void* output, std::size_t count, ncclDataType_t type, ncclRedOp_t op, int root,
             ncclComm_t comm, tuttiStream_t stream);
 void reduce_scatter(const void* input, void* output, std::size_t count, ncclDataType_t type, ncclRedOp_t op,

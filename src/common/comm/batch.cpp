@@ -75,7 +75,7 @@ void Batch::add_collective(const Call& call, std::uint64_t bytes) {
   const schedule::Shape shape = {call.collective, call.type,
                                  reduces(call.collective) ? call.reduction.op : Operator::sum,
                                  has_root(call.collective) ? call.root : 0, bytes};
-  schedule::Plan plan = rank.planner.plan(shape);
+  schedule::Plan plan = call.is_local ? rank.planner.plan_local(shape) : rank.planner.plan(shape);
   const Extent extent = extent_of(call.collective, shape.root == rank.rank, rank.job().ranks);
   const void* scalar_address = shape.op == Operator::premul_sum ? call.reduction.scalar_address : nullptr;
   kernels::Work work = {

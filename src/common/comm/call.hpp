@@ -26,6 +26,7 @@ struct Call {
   Reduction reduction;
   int root = 0;  // the peer of a send or a receive
   gpu::StreamHandle stream = nullptr;
+  bool is_local = false;  // an all-reduce of the rank's own input and output, into that output
 };
 
 // What a call reads at `input` and writes at `output` on one rank, in units of `count` elements.

@@ -127,6 +127,18 @@ Plan Planner::plan(const Shape& shape) {
   return two_shot(shape);
 }
 
+Plan Planner::plan_local(const Shape& shape) const {
+  // It outlives the calls that are made during exit.
+  static const Routes& routes = *new Routes([] {
+    Steps steps;
+    steps.reduce_into_output(kWhole);
+    return pack({steps});
+  }());
+  Plan plan = stepwise(shape, Cost{}, routes);
+  plan.waits = 0;
+  return plan;
+}
+
 Roles Planner::roles() const {
   Roles roles = 0;
   for (const Collective collective : kPlannedCollectives) {

@@ -49,6 +49,8 @@ class Planner {
   // For a collective that has bytes and is not made of transfers. The plan's routes last as long as the
   // planner.
   Plan plan(const Shape& shape);
+  // Folds the input into the output, with no peer.
+  [[nodiscard]] Plan plan_local(const Shape& shape) const;
 
   // The roles that some plan can use, and those of them that can join ranks of one host and so need room in
   // arenas. Both are the same on all ranks.

@@ -105,6 +105,9 @@ class Steps {
   void receive_resume_keep_send(Roles from, Chunks chunks, Roles to) {
     add(from, chunks, to, kernels::Step::reads_output | kReduces | kOutput);
   }
+  void reduce_into_output(Chunks chunks) {
+    add(0, chunks, 0, kernels::Step::reads_output | kInput | kReduces | kOutput);
+  }
 
   void keep_send(Chunks chunks, Roles to) { add(0, chunks, to, kInput | kOutput); }
   void receive_keep_send(Roles from, Chunks chunks, Roles to) { add(from, chunks, to, kOutput); }

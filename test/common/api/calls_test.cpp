@@ -1,11 +1,14 @@
 // Arguments, groups, operators, memory and streams.
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <set>
 
 #include "api/dialect.hpp"
 #include "api/functions.hpp"
+#include "api/handles.hpp"
+#include "api/rank.hpp"
 #include "common/api/ranks.hpp"
 #include "common/memory/fake_device.hpp"
 #include "common/topology/machines.hpp"
@@ -131,6 +134,43 @@ TEST_F(Arguments, Fp8MeansFnuzOnlyThroughRcclOnADeviceThatUsesIt) {
   EXPECT_EQ(api::type_for(Dialect::rccl, fnuz, ncclBfloat16), DataType::bfloat16);
   EXPECT_EQ(api::type_for(Dialect::rccl, ocp, ncclFp8E4M3), DataType::float8_e4m3);
   EXPECT_EQ(api::type_for(Dialect::nccl, fnuz, ncclFloat8e5m2), DataType::float8_e5m2);
+}
+
+TEST_F(Operators, ABiasIsEachRanksOwnAndFollowsTheOperator) {
+  for (const int ranks : {1, 3}) {
+    const World world(ranks);
+    for (const std::size_t count : {1, 70'001}) {
+      for (const ncclRedOp_t op : {ncclSum, ncclMax, ncclAvg}) {
+        std::vector<std::vector<int>> values(ranks), biases(ranks), wanted(ranks);
+        for (int rank = 0; rank < ranks; ++rank) {
+          for (int i = 0; i < static_cast<int>(count); ++i) {
+            const int bias = biases[rank].emplace_back(2 * i - 100 * rank), mean = i + ranks - 1;
+            values[rank].push_back(i + 2 * rank);
+            wanted[rank].push_back(op == ncclMax ? std::max(mean + ranks - 1, bias)
+                                                 : mean * (op == ncclSum ? ranks : 1) + bias);
+          }
+        }
+        ASSERT_OK(grouped(ranks, [&](int rank) {
+          int* data = values[rank].data();
+          EXPECT_OK(ncclAllReduceWithBias(data, data, count, ncclInt32, op, world[rank], nullptr,
+                                          biases[rank].data()));
+        }));
+        EXPECT_TRUE(values == wanted) << ranks << " ranks, " << count << " elements, operator " << op;
+      }
+    }
+    expect_working(world);
+  }
+}
+
+TEST_F(Operators, ABiasMayBeNullButMayNotOverlapTheResult) {
+  const World world(1);
+  std::array<int, 4> data{1, 2, 3, 4};
+  const auto call = [&](const int* bias) {
+    return ncclAllReduceWithBias(&data[2], &data[0], 2, ncclInt32, ncclSum, world[0], nullptr, bias);
+  };
+  EXPECT_REFUSED(call(&data[1]), "acc overlaps recvbuff");
+  EXPECT_OK(call(nullptr));
+  EXPECT_EQ(data, (std::array{3, 4, 3, 4}));
 }
 
 TEST_F(Groups, AnEndNeedsAStartOnTheSameThread) {
