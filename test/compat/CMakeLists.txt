@@ -10,7 +10,7 @@ if(TUTTI_SANITIZE)
 endif()
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
-find_file(TUTTI_SYSTEM_NCCL_HEADER nccl.h PATHS /usr/local/cuda/include)
+find_file(TUTTI_SYSTEM_NCCL_HEADER nccl.h PATHS /usr/local/cuda/include ${Python3_SITELIB}/nvidia/nccl/include)
 foreach(suite Exports Headers)
   add_test(NAME ${suite} COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/interface_test.py -v ${suite})
   set_tests_properties(${suite} PROPERTIES LABELS compat TIMEOUT 300 ENVIRONMENT

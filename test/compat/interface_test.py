@@ -11,6 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 INCLUDE = ROOT / "include"
 DROP_INS = Path(os.environ["DROP_INS"])
 LIBTUTTI = DROP_INS.parent / "libtutti.so"
+CUDA = ["-isystem", "/usr/local/cuda/include"]
 FUNCTION = r"\b(?:nccl|msccl|tutti)[A-Z]\w*"
 
 
@@ -139,7 +140,7 @@ def facts_of(header):
     includes = "".join(f'#include "{name}"\n' for name in (header, "cstdio", "string", "typeinfo"))
     source = f"{includes}int main() {{{lines}}}"
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["-xc++", "-w", "-DTUTTI_NO_TOOLKIT", f"-I{header.parent}"]
+        flags = ["-xc++", "-w", "-DTUTTI_NO_TOOLKIT", f"-I{header.parent}", *CUDA]
         output(os.environ["CXX"], *flags, "-", "-o", f"{folder}/probe", source=source)
         return dict(
             line.split("=") for line in re.sub(r"_v\d{5}", "", output(f"{folder}/probe")).splitlines()
@@ -166,11 +167,10 @@ class Headers(unittest.TestCase):
         self.check(guard, "tuttiStream_t", "-DTUTTI_NO_TOOLKIT")
 
     def test_they_take_cuda_streams_and_bring_in_the_toolkit(self):
-        flags = ["-isystem", "/usr/local/cuda/include"]
-        if not compiles("#include <cuda_runtime.h>", *flags):
+        if not compiles("#include <cuda_runtime.h>", *CUDA):
             self.skipTest("no CUDA toolkit")
-        self.check("", "cudaStream_t", *flags)
-        self.check("#include <cuda_runtime.h>", "cudaStream_t", "-DTUTTI_NO_TOOLKIT", *flags)
+        self.check("", "cudaStream_t", *CUDA)
+        self.check("#include <cuda_runtime.h>", "cudaStream_t", "-DTUTTI_NO_TOOLKIT", *CUDA)
 
     def test_they_take_hip_streams(self):
         flags = ["-D__HIP_PLATFORM_AMD__", "-isystem", "/opt/rocm/include"]
@@ -180,7 +180,7 @@ class Headers(unittest.TestCase):
 
     def test_they_agree_with_the_header_of_the_system(self):
         header = Path(os.environ["SYSTEM_HEADER"])
-        if not compiles(f'#include "{header}"', f"-I{header.parent}") or "TUTTI" in header.read_text():
+        if not compiles(f'#include "{header}"', *CUDA) or "TUTTI" in header.read_text():
             self.skipTest("no nccl.h of NVIDIA's")
         ours, theirs = facts_of(INCLUDE / "nccl.h"), facts_of(header)
         for facts in (ours, theirs):

@@ -136,6 +136,57 @@ TEST_F(Arguments, Fp8MeansFnuzOnlyThroughRcclOnADeviceThatUsesIt) {
   EXPECT_EQ(api::type_for(Dialect::nccl, fnuz, ncclFloat8e5m2), DataType::float8_e5m2);
 }
 
+// No CPU rank has the FNUZ encodings as its own, so this goes below the API. Rank 0 gets the sums.
+void add_in_place(const World& world, std::array<DataType, 2> types,
+                  std::array<std::vector<std::uint8_t>, 2>& bytes) {
+  std::vector<comm::Request> requests;
+  for (const int rank : {0, 1}) {
+    const auto held = api::find(world[rank]);
+    void* data = bytes.at(rank).data();
+    requests.push_back({{held, &held->communicator()},
+                        {.input = data, .output = data, .count = bytes[0].size(), .type = types.at(rank)}});
+  }
+  comm::launch(requests);
+}
+
+// The code whose value is nearest to the sum, or the even one of two. 0x80 is the only NaN.
+std::uint8_t fnuz_sum(int a, int b, int fraction_bits) {
+  if (a == 0x80 || b == 0x80) return 0x80;
+  const auto value = [&](int code) {
+    const int exponent = (code & 0x7F) >> fraction_bits, one = 1 << fraction_bits;
+    const double size = std::ldexp(code % one + (exponent > 0 ? one : 0),
+                                   std::max(exponent, 1) - (64 >> fraction_bits) - fraction_bits);
+    return code < 0x80 ? size : -size;
+  };
+  const double sum = value(a) + value(b);
+  int best = 0;
+  for (int step = 64; step > 0; step /= 2) best += value(best + step) <= std::abs(sum) ? step : 0;
+  const double middle = best < 0x7F ? (value(best) + value(best + 1)) / 2 : HUGE_VAL;
+  if (std::abs(sum) > middle || (std::abs(sum) == middle && best % 2 == 1)) ++best;
+  return sum < 0 && best > 0 ? best | 0x80 : best;
+}
+
+TEST_F(Operators, EveryPairOfFnuzNumbersAddsUpToTheNearestOne) {
+  const World world(2);
+  for (const auto& [type, fraction_bits] :
+       {std::pair{DataType::float8_e4m3_fnuz, 3}, {DataType::float8_e5m2_fnuz, 2}}) {
+    std::array<std::vector<std::uint8_t>, 2> bytes;
+    std::vector<std::uint8_t> wanted;
+    for (int pair = 0; pair < 256 * 256; ++pair)
+      wanted.push_back(
+          fnuz_sum(bytes[0].emplace_back(pair / 256), bytes[1].emplace_back(pair % 256), fraction_bits));
+    add_in_place(world, {type, type}, bytes);
+    EXPECT_TRUE(bytes[0] == wanted) << name_of(type);
+  }
+}
+
+TEST_F(Operators, RanksWithDifferentFp8EncodingsDisagreeOnTheType) {
+  const World world(2);
+  std::array<std::vector<std::uint8_t>, 2> bytes{{{1}, {1}}};
+  EXPECT_THROW(add_in_place(world, {DataType::float8_e4m3, DataType::float8_e4m3_fnuz}, bytes), Error);
+  EXPECT_ERROR(state_of(world[0]), ncclInvalidUsage, "float8_e4m3_fnuz");
+}
+
 TEST_F(Operators, ABiasIsEachRanksOwnAndFollowsTheOperator) {
   for (const int ranks : {1, 3}) {
     const World world(ranks);
