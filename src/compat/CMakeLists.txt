@@ -16,7 +16,3 @@ tutti_drop_in(rccl OUTPUT_NAME rccl SOVERSION 1)
 tutti_drop_in(nccl1 OUTPUT_NAME nccl SUFFIX .so.1)
 
 configure_file(nccl.lua ${TUTTI_MODULE_DIRECTORY}/nccl.lua COPYONLY)
-
-add_library(tutti_ranges OBJECT ranges.cpp)
-target_include_directories(tutti_ranges PRIVATE ${PROJECT_SOURCE_DIR}/src/common)
-target_link_libraries(tutti_ranges PRIVATE ${CMAKE_DL_LIBS})

@@ -4,6 +4,15 @@ target_compile_definitions(compat_test PRIVATE TUTTI_DROP_INS="${TUTTI_MODULE_DI
 target_link_options(compat_test PRIVATE -rdynamic)
 add_dependencies(compat_test tutti_nccl tutti_rccl tutti_nccl1)
 
+if(TUTTI_NVTX_FOLDER)
+  add_library(nvtx_profiler MODULE nvtx_profiler.c)
+  target_include_directories(nvtx_profiler SYSTEM PRIVATE ${TUTTI_NVTX_FOLDER})
+  set_target_properties(nvtx_profiler PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+  add_dependencies(compat_test nvtx_profiler)
+endif()
+target_compile_definitions(compat_test PRIVATE
+  TUTTI_NVTX_PROFILER="$<$<BOOL:${TUTTI_NVTX_FOLDER}>:${PROJECT_BINARY_DIR}/test/libnvtx_profiler.so>")
+
 # The rest do not depend on how the library was compiled, or cannot load a sanitized one.
 if(TUTTI_SANITIZE)
   return()

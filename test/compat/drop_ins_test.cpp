@@ -124,6 +124,18 @@ TEST(DropIns, ShowEachCallButAPollToTheProfiler) {
   });
 }
 
+TEST(DropIns, ShowEachCallToNvidiasProfilerInNcclsDomain) {
+  const std::string profiler = TUTTI_NVTX_PROFILER;
+  if (profiler.empty()) GTEST_SKIP() << "this build found no NVTX headers";
+  const Outcome outcome =
+      run({.ranks = 1, .environment = {{"NVTX_INJECTION64_PATH", profiler}}}, [](Worker& /*worker*/) {
+        const Library nccl("libnccl.so.2");
+        FROM(nccl, ncclGroupStart)();
+        FROM(nccl, ncclGroupEnd)();
+      });
+  EXPECT_TRUE(outcome.logged("<NCCL:ncclGroupStart/NCCL><NCCL:ncclGroupEnd/NCCL>"));
+}
+
 TEST(Nccl1, EachBadArgumentHasItsOwnResult) {
   in_own_process([] {
     const Nccl1 nccl;

@@ -7,13 +7,14 @@
 #include "api/errors.hpp"
 #include "api/functions.hpp"
 #include "api/operations.hpp"
-#include "api/tracer.hpp"
 #include "base/immovable.hpp"
+#include "gpu/tracer.hpp"
 
 namespace tutti::api {
 namespace {
 
-const Tracer* current_tracer = nullptr;
+// Without a profiler, a call pays for one test of this pointer.
+const gpu::Tracer* const current_tracer = gpu::find_tracer();
 
 // A string literal as a template argument.
 template <std::size_t kSize>
@@ -31,7 +32,7 @@ constexpr bool is_polled(std::string_view name) {
 
 class Range : Immovable {
  public:
-  Range(const Tracer* tracer, const char* name) : tracer_(tracer) {
+  Range(const gpu::Tracer* tracer, const char* name) : tracer_(tracer) {
     if (tracer_ != nullptr) tracer_->begin(name);
   }
   ~Range() {
@@ -39,7 +40,7 @@ class Range : Immovable {
   }
 
  private:
-  const Tracer* tracer_;
+  const gpu::Tracer* tracer_;
 };
 
 template <class Function>
@@ -99,8 +100,6 @@ constexpr Entries entries_of() {
 }
 
 }  // namespace
-
-void set_tracer(const Tracer* tracer) { current_tracer = tracer; }
 
 }  // namespace tutti::api
 

@@ -1,0 +1,14 @@
+// Lets a vendor's profiler show each call of the API as a range.
+#pragma once
+
+namespace tutti::gpu {
+
+struct Tracer {
+  void (*begin)(const char* name);
+  void (*end)();
+};
+
+// Null unless a profiler started this process. It reads the environment.
+const Tracer* find_tracer();
+
+}  // namespace tutti::gpu
