@@ -39,6 +39,8 @@
     nccl("BUFFSIZE"), "The buffer between two ranks, for each channel. 0 chooses.")                          \
   X(std::int64_t, one_shot_bytes, -1, Bytes(-1, kGiB),                                                       \
     own("ONE_SHOT_BYTES"), "The largest message that is pushed to all peers in one hop. -1 chooses.")        \
+  X(std::string, tune_file, "", Text("path"),                                                                \
+    own("TUNE_FILE"), "Switch points that `tutti tune` has measured. Rank 0's hold on all ranks.")           \
   X(std::int64_t, min_channels, 0, Integer(0, 1024),                                                         \
     nccl("MIN_NCHANNELS", "MIN_CTAS"), "The fewest channels (GPU blocks) for a call. 0 chooses.")            \
   X(std::int64_t, max_channels, 0, Integer(0, 1024),                                                         \

@@ -6,8 +6,11 @@
 #include <vector>
 
 #include "base/log.hpp"
+#include "base/text.hpp"
 #include "bootstrap/plain.hpp"
+#include "gpu/loader.hpp"
 #include "kernels/wire.hpp"
+#include "schedule/tune_file.hpp"
 
 namespace tutti::comm {
 namespace {
@@ -65,6 +68,21 @@ void adopt(Settings& settings, const std::byte* values, int rank) {
   });
 }
 
+schedule::Tuning own_tuning(const schedule::JobKind& kind, const std::string& path) {
+  if (path.empty()) return {};
+  const std::string setting = "TUTTI_TUNE_FILE=" + text::printable(path);
+  try {
+    schedule::Tuning tuning = schedule::read_tune_file(path)[kind];
+    log::info(log::Subsystem::init, "{} has {} switch points for {} {} ranks on {} hosts", setting,
+              tuning.empty() ? "no" : "the", kind.ranks, kind.backend, kind.hosts);
+    return tuning;
+  } catch (const Error& error) {
+    const std::string warning = fmt::format("{} is ignored: {}", setting, error.what());
+    if (log::first_time(warning)) log::write_alert(warning);
+    return {};
+  }
+}
+
 }  // namespace
 
 transport::Roster agree(bootstrap::Mesh& mesh, const gpu::Device& device, Settings& settings) {
@@ -83,6 +101,20 @@ transport::Roster agree(bootstrap::Mesh& mesh, const gpu::Device& device, Settin
   }
   adopt(settings, all.front().data() + sizeof(Introduction), mesh.rank());
   return {mesh, std::move(cards)};
+}
+
+schedule::Tuning agree_on_tuning(bootstrap::Mesh& mesh, const transport::Roster& roster,
+                                 const Settings& settings) {
+  const schedule::JobKind kind{std::string(gpu::name_of(roster.card(0).vendor)), roster.size(),
+                               static_cast<int>(roster.hosts().size())};
+  const schedule::Tuning own = own_tuning(kind, settings.tune_file);
+  const std::string mine = mesh.rank() == 0 ? schedule::format_tune_file({{kind, own}}) : "";
+  const bootstrap::Bytes first = mesh.all_gather(std::as_bytes(std::span(mine))).front();
+  schedule::Tuning agreed =
+      schedule::parse_tune_file({reinterpret_cast<const char*>(first.data()), first.size()})[kind];
+  if (agreed != own)
+    log::alert("TUTTI_TUNE_FILE differs between rank {} and rank 0, whose switch points hold", mesh.rank());
+  return agreed;
 }
 
 }  // namespace tutti::comm

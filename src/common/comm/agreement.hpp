@@ -4,11 +4,17 @@
 #include "base/settings.hpp"
 #include "bootstrap/mesh.hpp"
 #include "gpu/device.hpp"
+#include "schedule/tuning.hpp"
 #include "transport/roster.hpp"
 
 namespace tutti::comm {
 
 // Collective. Ranks introduce their devices, and `settings` takes rank 0's value wherever one shapes a plan.
 transport::Roster agree(bootstrap::Mesh& mesh, const gpu::Device& device, Settings& settings);
+
+// Collective. What rank 0's tune file has for a job of this kind. A bad file gets a warning, and tunes
+// nothing.
+schedule::Tuning agree_on_tuning(bootstrap::Mesh& mesh, const transport::Roster& roster,
+                                 const Settings& settings);
 
 }  // namespace tutti::comm

@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 
+#include "comm/agreement.hpp"
 #include "topology/discovery.hpp"
 #include "topology/rings.hpp"
 
@@ -128,7 +129,8 @@ schedule::Job size_job(bootstrap::Mesh& mesh, const Roster& roster, const Settin
                     .reproducible = settings.reproducible,
                     .algorithm = settings.algorithm,
                     .protocol = settings.protocol,
-                    .one_shot_bytes = settings.one_shot_bytes};
+                    .one_shot_bytes = settings.one_shot_bytes,
+                    .tuning = agree_on_tuning(mesh, roster, settings)};
   job.channels = choose_channels(roster, hosts, job.direct, settings);
   job.min_channels = std::clamp(static_cast<int>(settings.min_channels), 1, job.channels);
   job.hosts = choose_routes(mesh, roster, hosts, job.channels, settings);

@@ -153,6 +153,13 @@ class Cluster {
   std::uint64_t host_per_mib_ = 0;  // over all its rails
 };
 
+bool is_tuned_to(const Tuning& tuning, Collective collective, AlgorithmChoice algorithm) {
+  const auto found = tuning.find(collective);
+  return found != tuning.end() && std::ranges::any_of(found->second, [&](const Stretch& stretch) {
+           return traits_of(stretch.choice).algorithm == algorithm;
+         });
+}
+
 }  // namespace
 
 std::uint64_t Cost::nanoseconds(const Shape& shape) const {
@@ -160,7 +167,7 @@ std::uint64_t Cost::nanoseconds(const Shape& shape) const {
   return latency + scale(per_mib, bytes) + scale(fill_per_mib, std::min(bytes, kSmallestSlice));
 }
 
-Model::Model(const Job& job) {
+Model::Model(const Job& job) : tuning_(job.tuning) {
   const Cluster cluster(job);
   for (std::size_t index = 0; index < costs_.size(); ++index) {
     const auto collective = static_cast<Collective>(index);
@@ -171,15 +178,22 @@ Model::Model(const Job& job) {
     for (const AlgorithmChoice algorithm : kAlgorithms) {
       std::optional<Cost> cost = cluster.cost(collective, algorithm);
       if (!cost || (obeys && !job.algorithm.allows(collective, algorithm))) continue;
+      // No schedule has fewer hops or moves fewer bytes than a direct one, so only a measurement can beat it.
+      if (this->cost(collective, AlgorithmChoice::direct).allowed &&
+          !is_tuned_to(tuning_, collective, algorithm))
+        continue;
       cost->allowed = true;
       costs_[index][static_cast<std::size_t>(algorithm)] = *cost;
-      // No schedule has fewer hops or moves fewer bytes.
-      if (algorithm == AlgorithmChoice::direct) break;
     }
   }
 }
 
 AlgorithmChoice Model::choose(const Shape& shape) const {
+  if (const auto tuned = tuned_choice(tuning_, shape.collective, shape.bytes)) {
+    if (const AlgorithmChoice algorithm = traits_of(*tuned).algorithm;
+        cost(shape.collective, algorithm).allowed)
+      return algorithm;
+  }
   if (cost(shape.collective, AlgorithmChoice::direct).allowed) return AlgorithmChoice::direct;
   AlgorithmChoice best = AlgorithmChoice::automatic;
   std::uint64_t least = 0;

@@ -39,13 +39,15 @@ class Model {
   [[nodiscard]] const Cost& cost(Collective collective, AlgorithmChoice algorithm) const {
     return costs_[static_cast<std::size_t>(collective)][static_cast<std::size_t>(algorithm)];
   }
-  // The fastest that is allowed. Calls that are made of transfers count as direct.
+  // The tuned one if it is allowed, else the fastest that is. Calls that are made of transfers count as
+  // direct.
   [[nodiscard]] AlgorithmChoice choose(const Shape& shape) const;
   [[nodiscard]] std::uint64_t nanoseconds(const Shape& shape) const {
     return cost(shape.collective, choose(shape)).nanoseconds(shape);
   }
 
  private:
+  Tuning tuning_;
   std::array<std::array<Cost, kAlgorithms.size() + 1>, std::tuple_size_v<ChoiceSets>> costs_{};
 };
 

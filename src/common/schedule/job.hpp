@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/settings.hpp"
+#include "schedule/tuning.hpp"
 
 namespace tutti::schedule {
 
@@ -31,6 +32,7 @@ struct Job {
   Hint<AlgorithmChoice> algorithm;
   Hint<ProtocolChoice> protocol;
   std::int64_t one_shot_bytes = -1;
+  Tuning tuning;
 
   std::uint32_t slot_bytes = 0;       // of the two-shot algorithm
   std::uint32_t step_slot_bytes = 0;  // of the links that schedules use

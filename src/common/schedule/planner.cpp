@@ -23,6 +23,14 @@ constexpr std::uint64_t kOneShotPerChannel = 4 << 10;
 constexpr std::uint64_t kTwoShotPerChannel = 16 << 10;
 constexpr std::uint64_t kNetworkPerChannel = 128 << 10;
 
+// The user's limit comes first, then the measured one.
+bool suits_one_shot(const Job& job, const Shape& shape) {
+  if (job.one_shot_bytes >= 0) return shape.bytes <= static_cast<std::uint64_t>(job.one_shot_bytes);
+  const std::optional<Choice> tuned = tuned_choice(job.tuning, shape.collective, shape.bytes);
+  if (tuned && traits_of(*tuned).algorithm == AlgorithmChoice::direct) return tuned == Choice::one_shot;
+  return shape.bytes <= (job.on_cpus ? kCpuOneShotBytes : kOneShotTraffic / (job.ranks - 1));
+}
+
 // Shares start at a pack, and long ones at a cache line.
 std::uint64_t share_for(std::uint64_t chunk_bytes, int channels) {
   const std::uint64_t share = divide_up<std::uint64_t>(chunk_bytes, channels);
@@ -170,9 +178,8 @@ int Planner::channels_for(std::uint64_t bytes, std::uint64_t per_channel) const 
 
 std::optional<Plan> Planner::one_shot(const Shape& shape) const {
   const ProtocolChoice protocol = job_.protocol.forced(shape.collective);
-  const std::uint64_t own_limit = job_.on_cpus ? kCpuOneShotBytes : kOneShotTraffic / (job_.ranks - 1);
-  const std::uint64_t limit = job_.one_shot_bytes >= 0 ? job_.one_shot_bytes : own_limit;
-  if (protocol == ProtocolChoice::simple || (protocol == ProtocolChoice::automatic && shape.bytes > limit))
+  if (protocol == ProtocolChoice::simple ||
+      (protocol == ProtocolChoice::automatic && !suits_one_shot(job_, shape)))
     return std::nullopt;
 
   const std::uint64_t senders = shape.collective == Collective::broadcast ? 1 : job_.ranks;
