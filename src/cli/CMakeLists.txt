@@ -7,7 +7,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(tutti_cli STATIC ${sources})
 target_include_directories(tutti_cli PUBLIC ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(tutti_cli PUBLIC tutti_gpu tutti_base tutti_headers ${CMAKE_DL_LIBS})
+target_link_libraries(tutti_cli PUBLIC tutti_comm tutti_gpu tutti_base tutti_headers ${CMAKE_DL_LIBS})
 
 find_package(CLI11 REQUIRED)
 add_executable(tutti_program main.cpp)

@@ -6,13 +6,22 @@
 #include "cli/bench/board.hpp"
 #include "cli/bench/plan.hpp"
 #include "cli/bench/worker.hpp"
+#include "cli/doctor/doctor.hpp"
 #include "cli/run.hpp"
 #include "cli/status.hpp"
+#include "cli/tune/tune.hpp"
 
 namespace tutti::cli {
 namespace {
 
 constexpr int kUsageStatus = 2;
+
+void declare_timeout(CLI::App& command, double& seconds, const char* help) {
+  command.add_option("--timeout", seconds, help)
+      ->take_last()
+      ->capture_default_str()
+      ->check(CLI::Range(0.001, 1e6).description(""));
+}
 
 void declare_cells(CLI::App& command, BenchOptions& options) {
   command.option_defaults()->group("What to measure (lists take commas)");
@@ -59,10 +68,7 @@ void declare_method(CLI::App& command, BenchOptions& options) {
   command.add_option("--batches", options.method.batches, "Timed batches")
       ->capture_default_str()
       ->check(count);
-  command.add_option("--timeout", options.timeout, "Seconds after which a cell counts as hung")
-      ->take_last()
-      ->capture_default_str()
-      ->check(CLI::Range(0.001, 1e6).description(""));
+  declare_timeout(command, options.timeout, "Seconds after which a cell counts as hung");
 }
 
 void declare_columns(CLI::App& command, BenchOptions& options) {
@@ -132,6 +138,31 @@ CLI::App* declare_status(CLI::App& app, StatusOptions& options) {
   return command;
 }
 
+CLI::App* declare_doctor(CLI::App& app, doctor::Options& options) {
+  CLI::App* command =
+      app.add_subcommand("doctor", "Check this host, or under a launcher every link of a job");
+  command->add_flag("--json", options.json, "Print JSON in place of text");
+  declare_timeout(*command, options.timeout, "Seconds after which a link counts as broken");
+  return command;
+}
+
+CLI::App* declare_tune(CLI::App& app, tune::Options& options) {
+  CLI::App* command =
+      app.add_subcommand("tune", "Measure where each algorithm is fastest, for TUTTI_TUNE_FILE");
+  command->add_option("file", options.file, "The tune file to make or add to")->required();
+  command
+      ->add_option("-n,--ranks", options.ranks,
+                   "Rank counts (default: the launcher's ranks, else one for each GPU)")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(2, kMaxLocalRanks).description(""));
+  command->add_option("-b,--min-size", options.min_size, "The first size")->capture_default_str();
+  command->add_option("-e,--max-size", options.max_size, "The last size")->capture_default_str();
+  command->add_flag("--threads", options.threads, "Ranks are threads, not processes");
+  declare_timeout(*command, options.timeout, "Seconds after which a call counts as hung");
+  return command;
+}
+
 CLI::App* declare_worker(CLI::App& app, WorkerOptions& options) {
   CLI::App* command = app.add_subcommand(kWorkerCommand)->group("");
   command->add_option("board", options.board)->required();
@@ -147,10 +178,14 @@ int dispatch(int argc, char** argv) {
   BenchOptions bench_options;
   RunOptions run_options;
   StatusOptions status_options;
+  doctor::Options doctor_options;
+  tune::Options tune_options;
   WorkerOptions worker_options;
   const CLI::App* bench_command = declare_bench(app, bench_options);
   const CLI::App* run_command = declare_run(app, run_options);
   const CLI::App* status_command = declare_status(app, status_options);
+  const CLI::App* doctor_command = declare_doctor(app, doctor_options);
+  const CLI::App* tune_command = declare_tune(app, tune_options);
   const CLI::App* worker_command = declare_worker(app, worker_options);
 
   // The parser never sees the program's words, since it would split those that look like lists.
@@ -158,7 +193,8 @@ int dispatch(int argc, char** argv) {
   if (dashes != argv + argc) run_options.command.assign(dashes + 1, argv + argc);
   try {
     app.parse(static_cast<int>(dashes - argv), argv);
-    if (app.get_subcommands().empty()) throw CLI::RequiredError("A subcommand (bench, run or status)");
+    if (app.get_subcommands().empty())
+      throw CLI::RequiredError("A subcommand (bench, run, status, doctor or tune)");
     if (run_command->parsed() && run_options.command.empty())
       throw CLI::RequiredError("A program after '--'");
     if (!run_command->parsed() && !run_options.command.empty()) throw CLI::ExtrasError(run_options.command);
@@ -171,6 +207,8 @@ int dispatch(int argc, char** argv) {
 
   if (bench_command->parsed()) return bench(bench_options);
   if (status_command->parsed()) return status(status_options);
+  if (doctor_command->parsed()) return doctor::examine(doctor_options);
+  if (tune_command->parsed()) return tune::write_file(tune_options);
   if (worker_command->parsed()) return work(worker_options);
   return run(run_options);
 }

@@ -7,4 +7,10 @@ set_target_properties(faulty_library PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJE
 add_test(NAME cli.run COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/run_command.py $<TARGET_FILE:tutti_program>)
 add_test(NAME cli.bench COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/bench_command.py $<TARGET_FILE:tutti_program>
   $<TARGET_FILE:faulty_library>)
-set_tests_properties(cli.run cli.bench PROPERTIES LABELS cli TIMEOUT 300)
+foreach(suite Doctor Cluster Tune)
+  string(TOLOWER ${suite} name)
+  add_test(NAME cli.${name} COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/doctor_command.py
+    $<TARGET_FILE:tutti_program> -v ${suite})
+endforeach()
+set_tests_properties(cli.cluster PROPERTIES SKIP_REGULAR_EXPRESSION "OK \\(skipped")
+set_tests_properties(cli.doctor cli.cluster cli.tune cli.run cli.bench PROPERTIES LABELS cli TIMEOUT 300)

@@ -5,56 +5,17 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
-#include <memory>
 
 #include "base/error.hpp"
 #include "cli/bench/job.hpp"
 #include "cli/bench/report.hpp"
+#include "cli/output.hpp"
 
 namespace tutti::cli {
 namespace {
 
 // After a cell fails, new workers go on with the next. This bounds the cost of a library that always hangs.
 constexpr int kMaxFailures = 3;
-
-// Opened before the measuring, so that a bad path costs nothing.
-class Output {
- public:
-  // An empty path is stdout.
-  explicit Output(const std::string& path)
-      : name_(path.empty() ? "stdout" : path),
-        file_(path.empty() ? File(stdout, &std::fflush)
-                           : File(std::fopen(path.c_str(), "we"), &std::fclose)) {
-    if (!file_) fail_errno("cannot write {}", name_);
-  }
-
-  void write(const std::string& text) {
-    if (std::fputs(text.c_str(), file_.get()) < 0 || std::fflush(file_.get()) != 0) {
-      fail_errno("cannot write {}", name_);
-    }
-  }
-
- private:
-  using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
-
-  std::string name_;
-  File file_;
-};
-
-// One line on a terminal, which each update replaces.
-class Progress {
- public:
-  explicit Progress(bool wanted) : shown_(wanted && ::isatty(STDERR_FILENO) == 1) {}
-
-  void show(const std::string& text) {
-    if (shown_ && std::exchange(last_, text) != text) fmt::print(stderr, "\r{:.79}\x1b[K", text);
-  }
-  void clear() { show(""); }
-
- private:
-  bool shown_;
-  std::string last_;
-};
 
 // The best time of a column's tries, and the wrong elements of all.
 void keep_best(std::optional<Sample>& best, const Sample& sample) {
@@ -111,15 +72,8 @@ class Bench {
 
   Environment environment_for(const Column& column, const std::string& settings, int ranks) {
     Environment environment = parse_settings(settings, ranks);
-    // Streams that share a hardware queue run in turn, which ranks on one GPU cannot.
-    suggest(environment, "CUDA_DEVICE_MAX_CONNECTIONS", "32");
     if (column.peer) suggest(environment, "NCCL_MULTI_RANK_GPU_ENABLE", "1");
-    if (launcher_) {
-      environment.merge(launcher_->next_meeting());
-    } else {
-      suggest(environment, "NCCL_SOCKET_IFNAME", "lo");
-    }
-    return environment;
+    return worker_environment(std::move(environment), launcher_);
   }
 
   void measure_section(const std::vector<Cell>& cells) {

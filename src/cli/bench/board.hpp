@@ -47,6 +47,8 @@ struct Board {
   std::array<Sample, kMaxLocalRanks> offers{};
 
   // Written by one rank, which then publishes them through `started` or `finished`.
+  Text backend;
+  int hosts = 0;
   Text device;
   int devices = 0;
   bool graphs = false;

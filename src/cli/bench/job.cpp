@@ -75,6 +75,17 @@ std::string watch(const Job& job, const Board& board, std::deque<Process>& worke
 
 }  // namespace
 
+Environment worker_environment(Environment settings, std::optional<Launcher>& launcher) {
+  // Streams that share a hardware queue run in turn, which ranks on one GPU cannot.
+  suggest(settings, "CUDA_DEVICE_MAX_CONNECTIONS", "32");
+  if (launcher) {
+    settings.merge(launcher->next_meeting());
+  } else {
+    suggest(settings, "NCCL_SOCKET_IFNAME", "lo");
+  }
+  return settings;
+}
+
 JobOutcome run_job(const Job& job, const std::function<void(std::size_t)>& progress) {
   const SharedBoard board;
   post(*board, job);
@@ -85,8 +96,8 @@ JobOutcome run_job(const Job& job, const std::function<void(std::size_t)>& progr
   }
   if (*board->failure.get() != '\0') outcome.failure = board->failure.get();
   if (board->started) {
-    outcome.start = {board->device.get(), board->devices, board->graphs, board->version,
-                     board->start_seconds};
+    outcome.start = {board->device.get(),  board->devices,       board->graphs, board->version,
+                     board->start_seconds, board->backend.get(), board->hosts};
   }
   outcome.samples.assign(board->results.begin(), board->results.begin() + board->finished.load());
   return outcome;

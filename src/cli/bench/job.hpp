@@ -26,6 +26,9 @@ struct JobOutcome {
   std::string failure;          // empty if the workers ended well
 };
 
+// `settings`, and what the workers of the next job need to meet and to share a GPU.
+Environment worker_environment(Environment settings, std::optional<Launcher>& launcher);
+
 // Calls `progress` now and then with the number of finished cells.
 JobOutcome run_job(const Job& job, const std::function<void(std::size_t)>& progress);
 

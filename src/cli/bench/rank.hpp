@@ -27,6 +27,7 @@ class Rank : Immovable {
   // Returns when every rank is ready to be destroyed.
   void leave();
 
+  [[nodiscard]] Team& team() const { return *team_; }
   [[nodiscard]] bool uses_graphs() const { return owned_stream_ && !board_.method.eager; }
 
  private:

@@ -16,6 +16,8 @@ struct Start {
   bool graphs = false;
   int version = 0;
   double seconds = 0;  // from init to the first result
+  std::string backend;
+  int hosts = 1;
 };
 
 struct Row {

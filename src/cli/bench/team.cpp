@@ -1,6 +1,7 @@
 #include "cli/bench/team.hpp"
 
 #include <chrono>
+#include <set>
 #include <thread>
 
 namespace tutti::cli {
@@ -41,19 +42,30 @@ LaunchedTeam::LaunchedTeam(gpu::Device& device, gpu::StreamHandle stream, const 
       ranks_(ranks),
       samples_(device.allocate(ranks * sizeof(Sample), gpu::MemoryKind::device)) {}
 
-Sample LaunchedTeam::pool(const Sample& own) {
-  const Cell gather{.work = Work::all_gather, .type = DataType::uint8, .ranks = ranks_, .count = sizeof own};
+template <class Value>
+std::vector<Value> LaunchedTeam::gather(const Value& own) {
+  static_assert(sizeof(Value) <= sizeof(Sample));
+  const Cell cell{.work = Work::all_gather, .type = DataType::uint8, .ranks = ranks_, .count = sizeof own};
   std::byte* place = samples_->data() + rank_ * sizeof own;
-  std::vector<Sample> samples(ranks_);
+  std::vector<Value> values(ranks_);
   device_.synchronize(stream_);
   device_.copy_now(place, &own, sizeof own);
-  caller_.enqueue(gather, {{.input = place, .output = samples_->data()}});
+  caller_.enqueue(cell, {{.input = place, .output = samples_->data()}});
   device_.synchronize(stream_);
   caller_.check_health();
-  device_.copy_now(samples.data(), samples_->data(), gather.bytes());
+  device_.copy_now(values.data(), samples_->data(), cell.bytes());
+  return values;
+}
+
+Sample LaunchedTeam::pool(const Sample& own) {
   Sample all;
-  for (const Sample& sample : samples) all.include(sample);
+  for (const Sample& sample : gather(own)) all.include(sample);
   return all;
+}
+
+int LaunchedTeam::count_hosts(std::uint64_t own) {
+  const std::vector<std::uint64_t> hosts = gather(own);
+  return static_cast<int>(std::set(hosts.begin(), hosts.end()).size());
 }
 
 }  // namespace tutti::cli

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "cli/bench/board.hpp"
 #include "cli/bench/library.hpp"
@@ -15,6 +16,8 @@ class Team : Immovable {
   virtual void barrier() = 0;
   // The combination of every rank's sample.
   virtual Sample pool(const Sample& own) = 0;
+  // How many different hosts the ranks name.
+  virtual int count_hosts(std::uint64_t own) = 0;
 };
 
 // Ranks that share a board. They meet without the device or the library under test.
@@ -23,6 +26,7 @@ class LocalTeam final : public Team {
   LocalTeam(Board& board, int rank) : board_(board), rank_(rank) {}
   void barrier() override;
   Sample pool(const Sample& own) override;
+  int count_hosts(std::uint64_t /*own*/) override { return 1; }
 
  private:
   Board& board_;
@@ -35,8 +39,12 @@ class LaunchedTeam final : public Team {
   LaunchedTeam(gpu::Device& device, gpu::StreamHandle stream, const Caller& caller, int rank, int ranks);
   void barrier() override { pool({}); }
   Sample pool(const Sample& own) override;
+  int count_hosts(std::uint64_t own) override;
 
  private:
+  template <class Value>
+  std::vector<Value> gather(const Value& own);
+
   gpu::Device& device_;
   gpu::StreamHandle stream_;
   const Caller& caller_;

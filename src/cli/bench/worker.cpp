@@ -8,25 +8,12 @@
 #include <thread>
 
 #include "base/settings.hpp"
+#include "bootstrap/identity.hpp"
 #include "cli/bench/rank.hpp"
 #include "gpu/loader.hpp"
 
 namespace tutti::cli {
 namespace {
-
-// The choice that the library makes from the same settings.
-gpu::Backend& choose_backend() {
-  switch (Settings::read().backend) {
-    case BackendChoice::cpu:
-      return gpu::choose_backend(gpu::Vendor::cpu);
-    case BackendChoice::cuda:
-      return gpu::choose_backend(gpu::Vendor::cuda);
-    case BackendChoice::hip:
-      return gpu::choose_backend(gpu::Vendor::hip);
-    default:
-      return gpu::choose_backend(std::nullopt);
-  }
-}
 
 // Deals out the CPUs that the process may use, in order.
 void bind_thread(int local_rank) {
@@ -50,7 +37,7 @@ void bind_thread(int local_rank) {
   std::_Exit(EXIT_FAILURE);
 }
 
-void play(Board& board, const Library& library, gpu::Backend& backend, int number) {
+void play(Board& board, const Library& library, gpu::Backend& backend, std::uint64_t host, int number) {
   const bool launched = board.local_rank >= 0;
   const int local_rank = launched ? board.local_rank : number;
   const bool reports = launched || number == 0;
@@ -62,7 +49,10 @@ void play(Board& board, const Library& library, gpu::Backend& backend, int numbe
     const double start_seconds = rank->join();
     // Only now, so that the library's own threads have not inherited the binding.
     if (board.method.bind) bind_thread(local_rank);
+    const int hosts = rank->team().count_hosts(host);
     if (reports) {
+      board.backend.assign(gpu::name_of(backend.vendor()));
+      board.hosts = hosts;
       board.device.assign(device.info().name);
       board.devices = device.info().vendor == gpu::Vendor::cpu ? 0 : backend.device_count();
       board.graphs = rank->uses_graphs();
@@ -92,9 +82,12 @@ int work(const WorkerOptions& options) {
   std::vector<std::jthread> threads;
   try {
     library.emplace(board->library.get());
-    gpu::Backend& backend = choose_backend();
+    // The choice that the library makes from the same settings.
+    const Settings settings = Settings::read();
+    gpu::Backend& backend = gpu::choose_backend(gpu::vendor_of(settings.backend));
+    const std::uint64_t host = bootstrap::identify(settings, 0).member.host;
     for (int thread = 0; thread < options.threads; ++thread) {
-      threads.emplace_back(play, std::ref(*board), std::cref(*library), std::ref(backend),
+      threads.emplace_back(play, std::ref(*board), std::cref(*library), std::ref(backend), host,
                            options.first_rank + thread);
     }
   } catch (const std::exception& error) {

@@ -1,33 +1,14 @@
 #include "api/dialect.hpp"
 
-#include <optional>
-
 #include "api/arguments.hpp"
 #include "gpu/loader.hpp"
 
 namespace tutti::api {
-namespace {
 
 static_assert(static_cast<int>(DataType::float8_e5m2) == ncclFloat8e5m2);
 
-std::optional<gpu::Vendor> vendor_of(BackendChoice choice) {
-  switch (choice) {
-    case BackendChoice::cpu:
-      return gpu::Vendor::cpu;
-    case BackendChoice::cuda:
-      return gpu::Vendor::cuda;
-    case BackendChoice::hip:
-      return gpu::Vendor::hip;
-    case BackendChoice::automatic:
-      break;
-  }
-  return std::nullopt;
-}
-
-}  // namespace
-
 gpu::Backend& backend_for(Dialect dialect, BackendChoice choice) {
-  return gpu::choose_backend(vendor_of(choice),
+  return gpu::choose_backend(gpu::vendor_of(choice),
                              dialect == Dialect::rccl ? gpu::Vendor::hip : gpu::Vendor::cuda);
 }
 

@@ -70,6 +70,20 @@ std::string_view name_of(Vendor vendor) {
   return vendor == Vendor::cuda ? "cuda" : vendor == Vendor::hip ? "hip" : "cpu";
 }
 
+std::optional<Vendor> vendor_of(BackendChoice choice) {
+  switch (choice) {
+    case BackendChoice::cpu:
+      return Vendor::cpu;
+    case BackendChoice::cuda:
+      return Vendor::cuda;
+    case BackendChoice::hip:
+      return Vendor::hip;
+    case BackendChoice::automatic:
+      break;
+  }
+  return std::nullopt;
+}
+
 Backend& load_backend(Vendor vendor) {
   if (vendor == Vendor::cpu) return cpu_backend();
   static auto& attempts = *new std::array<Attempt, 2>;

@@ -4,11 +4,14 @@
 #include <optional>
 #include <string_view>
 
+#include "base/settings.hpp"
 #include "gpu/device.hpp"
 
 namespace tutti::gpu {
 
 std::string_view name_of(Vendor vendor);
+// Nothing if the setting leaves the choice open.
+std::optional<Vendor> vendor_of(BackendChoice choice);
 
 // Throws, with the reason, if the module is missing or finds no device.
 Backend& load_backend(Vendor vendor);
