@@ -26,11 +26,16 @@ struct Transport {
 
 void PrintTo(const Transport& transport, std::ostream* out) { *out << transport.name; }
 
-const std::array<Transport, 3> kTransports = {{
+const std::array<Transport, 4> kTransports = {{
     {"shm", {{"NCCL_P2P_DISABLE", "1"}}},
     {"shm_copying",
      {{"NCCL_P2P_DISABLE", "1"}, {"NCCL_SHM_USE_CUDA_MEMCPY", "1"}, {"NCCL_SHM_MEMCPY_MODE", "3"}}},
     {"tcp", {{"NCCL_P2P_DISABLE", "1"}, {"NCCL_SHM_DISABLE", "1"}, {"NCCL_NET", "Socket"}}},
+    {"tcp_on_carriers",
+     {{"NCCL_P2P_DISABLE", "1"},
+      {"NCCL_SHM_DISABLE", "1"},
+      {"NCCL_NET", "Socket"},
+      {"NCCL_SOCKET_NTHREADS", "2"}}},
 }};
 
 // Long enough for a proxy to fall asleep.

@@ -93,6 +93,8 @@
     nccl("SOCKET_FAMILY"), "Use only IPv4 or only IPv6.")                                                    \
   X(std::int64_t, sockets_per_peer, 0, Integer(0, 64),                                                       \
     nccl("NSOCKS_PERTHREAD"), "The TCP sockets that carry data to one peer. 0 chooses.")                     \
+  X(std::int64_t, socket_threads, -1, Integer(-1, 16),                                                       \
+    nccl("SOCKET_NTHREADS"), "The most threads that copy for TCP beside the proxy. -1 takes spare cores.")   \
   X(std::int64_t, cross_nic, 2, Integer(0, 2),                                                               \
     nccl("CROSS_NIC"), "A receiver takes its sender's rail always (0), never (1) or if it is near (2).")     \
   X(GpuDirectLevel, net_gdr_level, GpuDirectLevel::automatic, DistanceLevel(),                               \

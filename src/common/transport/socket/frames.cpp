@@ -4,6 +4,12 @@
 #include <cstring>
 
 namespace tutti::transport::socket {
+namespace {
+
+// A write stops at the frame that passes this, so that the reader works on it while the next is written.
+constexpr std::size_t kWriteBytes = 256 << 10;
+
+}  // namespace
 
 std::array<iovec, 2> FrameReader::room() {
   return {{{missing_.data(), missing_.size()}, {buffer_.data() + buffered_, buffer_.size() - buffered_}}};
@@ -41,9 +47,12 @@ std::span<iovec> FrameWriter::next(std::span<iovec> pieces) {
     if (skipped < bytes.size())
       pieces[count++] = {const_cast<std::byte*>(bytes.data()) + skipped, bytes.size() - skipped};
   };
-  for (auto item = items_.begin(); item != items_.end() && count + 2 <= pieces.size(); ++item) {
-    add(std::as_bytes(std::span(&item->frame, 1)));
-    add(item->data);
+  std::size_t total = 0;
+  for (const Item& item : items_) {
+    if (count + 2 > pieces.size() || total >= done_ + kWriteBytes) break;
+    add(std::as_bytes(std::span(&item.frame, 1)));
+    add(item.data);
+    total += size_of(item);
   }
   return pieces.first(count);
 }

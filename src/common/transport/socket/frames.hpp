@@ -60,7 +60,7 @@ class FrameWriter {
   [[nodiscard]] bool empty() const { return items_.empty(); }
   void push(const Item& item) { items_.push_back(item); }
 
-  // Fills some of `pieces` with the stream's next bytes, and returns those.
+  // Fills some of `pieces` with the stream's next bytes, and returns those. They stay valid until dropped.
   std::span<iovec> next(std::span<iovec> pieces);
 
   // Drops the bytes that were written, and calls written(item) for each item that is whole.

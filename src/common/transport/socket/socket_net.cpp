@@ -5,10 +5,14 @@
 //
 // Credit needs a connection the other way. A rank that is called opens one, and the caller writes nothing
 // before that has come. If the call back fails, the caller may have finished already, so it is left to judge.
+//
+// Small steps and credit take a peer's first connection, on the proxy's own thread. Large steps take all
+// connections in turn, on the carriers' threads, so each end puts them back in order.
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <deque>
 #include <list>
 #include <map>
 #include <utility>
@@ -17,15 +21,34 @@
 #include "memory/pinned_pool.hpp"
 #include "transport/inbox.hpp"
 #include "transport/net.hpp"
+#include "transport/socket/carriers.hpp"
 #include "transport/socket/frames.hpp"
 
 namespace tutti::transport {
 namespace socket {
+
+struct Connection {
+  int peer = 0;
+  Descriptor socket;
+  std::unique_ptr<FrameReader> reader;  // if the peer writes
+  FrameWriter writer;
+  bool has_data = false;  // and not only credit
+  bool called = false;
+  bool unreachable = false;
+  bool closed = false;
+  bool busy = false;  // with a haul, or listed for one
+  bool full = false;
+};
+
 namespace {
 
 // Several connections pass a network's limit per flow. A large job has many peers instead.
 constexpr int kSocketsPerPeer = 4;
 constexpr int kSocketsPerRank = 64;
+// One for each direction of a peer's connections.
+constexpr int kMostCarriers = 2 * kSocketsPerPeer;
+// Copying this much takes far longer than handing it to a thread.
+constexpr std::size_t kLargeBytes = 32 << 10;
 
 struct Greeting {
   std::int32_t caller;
@@ -40,46 +63,22 @@ struct Call {
   Descriptor socket;
 };
 
-struct Connection {
-  int peer = 0;
-  Descriptor socket;
-  std::unique_ptr<FrameReader> reader;  // if the peer writes
-  FrameWriter writer;
-  bool has_data = false;  // and not only credit
-  bool called = false;
-  bool unreachable = false;
-  bool closed = false;
-  bool listed = false;  // among those to write
-  bool full = false;
-};
-
 struct Peer {
   std::vector<Connection> outgoing;
   std::list<Connection> incoming;
-  std::uint32_t senders = 0;
+  std::uint32_t large_steps = 0;
 };
 
 bool is_retry(int cause) { return cause == EAGAIN || cause == EINTR; }
 bool means_gone(int cause) { return cause == ECONNRESET || cause == EPIPE; }
-
-std::size_t size_of(std::span<const iovec> pieces) {
-  std::size_t bytes = 0;
-  for (const iovec& piece : pieces) bytes += piece.iov_len;
-  return bytes;
-}
 
 class SocketNet;
 
 class SocketEnd final : public NetEnd {
  public:
   SocketEnd(SocketNet& net, const NetLink& link, NetEvents& events, std::uint32_t number,
-            Connection& connection, memory::PinnedBuffer slots)
-      : net_(net),
-        link_(link),
-        events_(events),
-        number_(number),
-        connection_(connection),
-        slots_(std::move(slots)) {}
+            const memory::PinnedBuffer& slots)
+      : net_(net), link_(link), events_(events), number_(number), slots_(slots), steps_(link.slot_count) {}
 
   [[nodiscard]] std::byte* slots() const override { return slots_.device(); }
   [[nodiscard]] std::string route() const override { return "Socket"; }
@@ -101,24 +100,42 @@ class SocketEnd final : public NetEnd {
   [[nodiscard]] bool is_sending() const { return link_.id.sending; }
 
   void on_written(const Frame& frame) {
-    if (is_sending()) events_.departed(frame.step + 1);
+    if (!is_sending()) return;
+    step_at(frame.step).stage = Step::whole;
+    const std::uint32_t first = next_;
+    for (; step_at(next_).stage == Step::whole; ++next_) step_at(next_).stage = Step::absent;
+    if (next_ != first) events_.departed(next_);
   }
 
   // Null if the frame is wrong.
-  std::byte* place_for(const Frame& frame) const {
-    const bool fits = link_.id.sending ? frame.notice.form == 0
-                                       : frame.step == expected_ && frame.step - freed_ < link_.slot_count &&
-                                             frame.notice.form <= link_.slot_bytes;
-    return fits ? slot_of(frame.step).data() : nullptr;
+  std::byte* place_for(const Frame& frame) {
+    if (is_sending()) return frame.notice.form == 0 ? slots_.host() : nullptr;
+    Step& step = step_at(frame.step);
+    if (frame.step - next_ >= link_.slot_count || frame.step - freed_ >= link_.slot_count ||
+        step.stage != Step::absent || frame.notice.form > link_.slot_bytes)
+      return nullptr;
+    step = {Step::begun, frame.notice};
+    return slot_of(frame.step).data();
   }
 
   void on_read(const Frame& frame) {
-    if (link_.id.sending) return events_.credited(frame.step);
-    ++expected_;
-    events_.arrived(frame.step, frame.notice);
+    if (is_sending()) return events_.credited(frame.step);
+    for (step_at(frame.step).stage = Step::whole; step_at(next_).stage == Step::whole; ++next_) {
+      step_at(next_).stage = Step::absent;
+      events_.arrived(next_, step_at(next_).notice);
+    }
   }
 
  private:
+  // One that is written or read ahead of its turn.
+  struct Step {
+    enum Stage : std::uint8_t { absent, begun, whole };
+
+    Stage stage = absent;
+    kernels::Notice notice{};
+  };
+
+  Step& step_at(std::uint32_t step) { return steps_[step % link_.slot_count]; }
   [[nodiscard]] std::span<std::byte> slot_of(std::uint32_t step) const {
     return {slots_.host() + std::size_t{step % link_.slot_count} * link_.slot_bytes, link_.slot_bytes};
   }
@@ -129,11 +146,17 @@ class SocketEnd final : public NetEnd {
   NetEvents& events_;
   std::uint32_t number_;
   std::uint32_t other_ = 0;
-  Connection& connection_;
-  memory::PinnedBuffer slots_;
-  std::uint32_t expected_ = link_.first_step;
+  const memory::PinnedBuffer& slots_;
+  std::vector<Step> steps_;                // by slot
+  std::uint32_t next_ = link_.first_step;  // the first step that has yet to depart, or to arrive
   std::uint32_t freed_ = link_.first_step;
 };
+
+int carrier_count(const Context& context) {
+  if (context.settings.socket_threads >= 0) return static_cast<int>(context.settings.socket_threads);
+  return std::min(spare_cores(static_cast<int>(context.roster.neighbours(context.mesh.rank()).size())),
+                  kMostCarriers);
+}
 
 class SocketNet final : public Net, FrameSink {
  public:
@@ -142,7 +165,8 @@ class SocketNet final : public Net, FrameSink {
         sockets_per_peer_(context.settings.sockets_per_peer > 0
                               ? context.settings.sockets_per_peer
                               : std::clamp(kSocketsPerRank / context.mesh.size(), 1, kSocketsPerPeer)),
-        epoll_(::epoll_create1(EPOLL_CLOEXEC)) {
+        epoll_(::epoll_create1(EPOLL_CLOEXEC)),
+        carriers_(carrier_count(context)) {
     if (!epoll_) fail_errno("cannot make a descriptor that waits for sockets (see ulimit -n)");
     watch(EPOLL_CTL_ADD, calls_->descriptor(), EPOLLIN, nullptr);
     // The mesh outlives the network.
@@ -153,18 +177,16 @@ class SocketNet final : public Net, FrameSink {
   }
 
   std::unique_ptr<NetEnd> open(const NetLink& link, NetEvents& events) override {
-    Peer& peer = peer_at(link.id.peer);
-    Connection& connection = peer.outgoing[link.id.sending ? peer.senders++ % sockets_per_peer_ : 0];
-    auto end = std::make_unique<SocketEnd>(
-        *this, link, events, static_cast<std::uint32_t>(ends_.size()), connection,
-        memory::PinnedPool::of(context_.device, context_.settings)
-            .allocate(std::size_t{link.slot_count} * link.slot_bytes, "a link's slots"));
+    slots_.push_back(memory::PinnedPool::of(context_.device, context_.settings)
+                         .allocate(std::size_t{link.slot_count} * link.slot_bytes, "a link's slots"));
+    auto end = std::make_unique<SocketEnd>(*this, link, events, static_cast<std::uint32_t>(ends_.size()),
+                                           slots_.back());
     ends_.push_back(end.get());
     return end;
   }
 
   bool poll() override {
-    bool moved = !writable_.empty();
+    bool moved = carriers_.collect([this](const Haul& haul) { settle(haul); }) || !writable_.empty();
     writing_.swap(writable_);
     for (Connection* connection : writing_) write(*connection);
     writing_.clear();
@@ -173,8 +195,9 @@ class SocketNet final : public Net, FrameSink {
     const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), 0);
     if (count < 0 && errno != EINTR) fail_errno("cannot poll the sockets");
     for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
-      moved = true;
       auto* connection = static_cast<Connection*>(event.data.ptr);
+      if (connection != nullptr && connection->reader && connection->busy) continue;
+      moved = true;
       if (connection == nullptr) {
         for (Call& call : calls_->take()) admit(std::move(call));
       } else if (connection->reader) {
@@ -187,13 +210,17 @@ class SocketNet final : public Net, FrameSink {
         schedule(*connection);
       }
     }
-    return moved;
+    // No descriptor tells of a haul's end, and that is never far off.
+    return (std::exchange(armed_, false) && carriers_.busy()) || moved;
   }
 
-  void arm() override {}
+  void arm() override { armed_ = true; }
   [[nodiscard]] int descriptor() const override { return epoll_.get(); }
 
-  void post(Connection& connection, const FrameWriter::Item& item) {
+  void post(int rank, const FrameWriter::Item& item) {
+    Peer& peer = peer_at(rank);
+    Connection& connection =
+        peer.outgoing[item.data.size() < kLargeBytes ? 0 : peer.large_steps++ % sockets_per_peer_];
     connection.has_data = connection.has_data || ends_[item.source]->is_sending();
     if (connection.unreachable && connection.has_data) fail_to_reach(connection.peer);
     if (connection.closed) return;
@@ -257,39 +284,57 @@ class SocketNet final : public Net, FrameSink {
   }
 
   void schedule(Connection& connection) {
-    if (connection.listed || connection.full || !connection.socket || connection.writer.empty() ||
+    if (connection.busy || connection.full || !connection.socket || connection.writer.empty() ||
         peer_at(connection.peer).incoming.empty())
       return;
-    connection.listed = true;
+    connection.busy = true;
     writable_.push_back(&connection);
   }
 
   void write(Connection& connection) {
-    connection.listed = false;
-    std::array<iovec, 64> room;
-    const std::span<iovec> pieces = connection.writer.next(room);
-    const msghdr message = {.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
-    const ssize_t bytes = ::sendmsg(connection.socket.get(), &message, MSG_NOSIGNAL);
-    if (bytes < 0 && !is_retry(errno)) return close(connection, errno);
-    connection.writer.drop(std::max<ssize_t>(bytes, 0), [&](const FrameWriter::Item& item) {
-      ends_[item.source]->on_written(item.frame);
-    });
-    connection.full = bytes < 0 || static_cast<std::size_t>(bytes) < size_of(pieces);
-    schedule(connection);
+    Haul haul{&connection, connection.socket.get(), true};
+    haul.piece_count = connection.writer.next(haul.pieces).size();
+    // Already, since the one event that tells of room may come before the haul is collected.
+    connection.full = true;
+    begin_haul(haul);
   }
 
   void read(Connection& connection) {
-    reading_from_ = connection.peer;
     // A few reads at most, so that the other connections and the kernels get their turn.
     for (int reads = 0; reads < 4; ++reads) {
-      std::array<iovec, 2> room = connection.reader->room();
-      msghdr message = {.msg_iov = room.data(), .msg_iovlen = room.size()};
-      const ssize_t bytes = ::recvmsg(connection.socket.get(), &message, 0);
-      if (bytes < 0 && is_retry(errno)) return;
-      if (bytes <= 0) return close(connection, bytes == 0 ? ECONNRESET : errno);
-      connection.reader->fill(bytes, *this);
-      if (static_cast<std::size_t>(bytes) < size_of(room)) return;
+      const std::array<iovec, 2> room = connection.reader->room();
+      Haul haul{&connection, connection.socket.get(), false, room.size(), {room[0], room[1]}};
+      if (!begin_haul(haul)) return;
     }
+  }
+
+  // Returns whether all of it has moved already.
+  bool begin_haul(Haul& haul) {
+    haul.connection->busy = true;
+    if (haul.size() >= kLargeBytes && carriers_.take(haul)) return false;
+    haul.run();
+    return settle(haul);
+  }
+
+  // Returns whether all of it moved.
+  bool settle(const Haul& haul) {
+    Connection& connection = *haul.connection;
+    connection.busy = false;
+    if (haul.bytes == 0 || (haul.bytes < 0 && !is_retry(haul.cause))) {
+      close(connection, haul.bytes == 0 ? ECONNRESET : haul.cause);
+      return false;
+    }
+    const auto bytes = static_cast<std::size_t>(std::max<ssize_t>(haul.bytes, 0));
+    if (haul.writes) {
+      connection.writer.drop(
+          bytes, [&](const FrameWriter::Item& item) { ends_[item.source]->on_written(item.frame); });
+      if (bytes == haul.size()) connection.full = false;
+      schedule(connection);
+    } else {
+      reading_from_ = connection.peer;
+      connection.reader->fill(bytes, *this);
+    }
+    return bytes == haul.size();
   }
 
   void close(Connection& connection, int cause) const {
@@ -324,9 +369,12 @@ class SocketNet final : public Net, FrameSink {
   std::vector<Connection*> writable_;
   std::vector<Connection*> writing_;
   int reading_from_ = 0;
+  bool armed_ = false;
+  std::deque<memory::PinnedBuffer> slots_;  // here, since a haul may outlast the ends
+  Carriers carriers_;                       // they use all the rest, so they stop first
 };
 
-void SocketEnd::post(const FrameWriter::Item& item) { net_.post(connection_, item); }
+void SocketEnd::post(const FrameWriter::Item& item) { net_.post(peer(), item); }
 
 }  // namespace
 }  // namespace socket

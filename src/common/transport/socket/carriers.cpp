@@ -1,0 +1,82 @@
+#include "transport/socket/carriers.hpp"
+
+#include <sched.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <span>
+#include <system_error>
+
+#include "base/backoff.hpp"
+#include "base/thread.hpp"
+
+namespace tutti::transport::socket {
+
+std::size_t Haul::size() const {
+  std::size_t total = 0;
+  for (const iovec& piece : std::span(pieces).first(piece_count)) total += piece.iov_len;
+  return total;
+}
+
+void Haul::run() {
+  msghdr message = {.msg_iov = pieces.data(), .msg_iovlen = piece_count};
+  bytes = writes ? ::sendmsg(socket, &message, MSG_NOSIGNAL) : ::recvmsg(socket, &message, 0);
+  cause = bytes < 0 ? errno : 0;
+}
+
+Carriers::~Carriers() {
+  for (Carrier& carrier : carriers_) {
+    carrier.state = State::stopping;
+    carrier.state.notify_one();
+    if (carrier.thread.joinable()) carrier.thread.join();
+  }
+}
+
+bool Carriers::take(const Haul& haul) {
+  for (Carrier& carrier : carriers_) {
+    if (carrier.state != State::ready) continue;
+    carrier.haul = haul;
+    if (!carrier.move(State::ready, State::hauling)) continue;
+    ++busy_;
+    return true;
+  }
+  const auto sleeper =
+      std::ranges::find(carriers_, State::asleep, [](Carrier& each) { return each.state.load(); });
+  if (sleeper == carriers_.end()) return false;
+  try {
+    // It inherits the proxy's place near the device.
+    if (!sleeper->thread.joinable())
+      sleeper->thread = start_thread("tutti-socket", [carrier = &*sleeper] { carrier->serve(); });
+  } catch (const std::system_error&) {
+    return false;  // the proxy manages alone
+  }
+  sleeper->state = State::ready;
+  sleeper->state.notify_one();
+  return false;
+}
+
+void Carriers::Carrier::serve() {
+  Backoff backoff;
+  for (State now = state; now != State::stopping; now = state) {
+    if (now == State::hauling) {
+      haul.run();
+      move(State::hauling, State::done);
+      backoff.reset();
+    } else if (now == State::asleep) {
+      state.wait(State::asleep);
+      backoff.reset();
+    } else if (!backoff.is_long() || !move(State::ready, State::asleep)) {
+      backoff.wait();
+    }
+  }
+}
+
+int spare_cores(int ranks_on_host) {
+  cpu_set_t allowed;
+  // The call fails on a machine with more cores than the set holds.
+  const int cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
+  return std::max(cores / ranks_on_host - 2, 0);
+}
+
+}  // namespace tutti::transport::socket

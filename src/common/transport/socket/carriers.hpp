@@ -1,0 +1,82 @@
+// Threads that make the proxy's long system calls for it, since one core cannot copy a fast network's bytes.
+//
+// They know nothing of links or frames, so all of that stays on the proxy, which alone calls these methods.
+#pragma once
+
+#include <sys/types.h>
+#include <sys/uio.h>
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <thread>
+#include <vector>
+
+#include "base/immovable.hpp"
+
+namespace tutti::transport::socket {
+
+struct Connection;
+
+// One read or write. It never waits for the peer.
+struct Haul {
+  Connection* connection = nullptr;
+  int socket = -1;
+  bool writes = false;
+  std::size_t piece_count = 0;
+  std::array<iovec, 32> pieces;
+  // The outcome, as recvmsg and sendmsg give it.
+  ssize_t bytes = 0;
+  int cause = 0;
+
+  [[nodiscard]] std::size_t size() const;
+  void run();
+};
+
+class Carriers : Immovable {
+ public:
+  // A thread starts only once it is needed.
+  explicit Carriers(int most) : carriers_(most) {}
+  ~Carriers();
+
+  // Returns false if no thread is ready. Waking one takes longer than a haul, so it gets a later one.
+  bool take(const Haul& haul);
+  [[nodiscard]] bool busy() const { return busy_ > 0; }
+
+  // Calls finished(haul) for each haul that has ended, and returns whether any had.
+  template <class Finished>
+  bool collect(Finished finished) {
+    bool any = false;
+    for (auto carrier = carriers_.begin(); busy() && carrier != carriers_.end(); ++carrier) {
+      if (carrier->state != State::done) continue;
+      const Haul haul = carrier->haul;
+      carrier->state = State::ready;
+      --busy_;
+      any = true;
+      finished(haul);
+    }
+    return any;
+  }
+
+ private:
+  // The thread moves from hauling to done and from ready to asleep, and the proxy makes all other moves.
+  enum class State : std::uint32_t { asleep, ready, hauling, done, stopping };
+
+  struct alignas(64) Carrier {
+    std::atomic<State> state = State::asleep;
+    Haul haul;
+    std::thread thread;
+
+    void serve();
+    bool move(State from, State to) { return state.compare_exchange_strong(from, to); }
+  };
+
+  std::vector<Carrier> carriers_;
+  int busy_ = 0;
+};
+
+// For a rank whose host has this many: the cores that it can spare, beside the caller's and the proxy's.
+int spare_cores(int ranks_on_host);
+
+}  // namespace tutti::transport::socket
