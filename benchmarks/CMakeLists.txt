@@ -7,6 +7,8 @@ function(tutti_benchmark name)
 endfunction()
 
 tutti_benchmark(host_copies tutti_gpu)
+tutti_benchmark(many_ranks Tutti::tutti tutti_base)
+target_compile_definitions(many_ranks_benchmark PRIVATE TUTTI_NO_TOOLKIT)
 tutti_benchmark(pinned_pool tutti_memory tutti_gpu)
 tutti_benchmark(planning tutti_schedule)
 
