@@ -176,14 +176,14 @@ std::string chosen(const std::string& names, const std::string& family = "") {
 }
 
 TEST(Interfaces, AreChosenByPrefixNameExclusionAndFamily) {
-  const std::pair<const char*, const char*> cases[] = {{"", "10.0.0.5 10.1.0.5 10.2.0.5 fd00::5 172.17.0.1"},
+  const std::pair<const char*, const char*> cases[] = {{"", "10.2.0.5 10.0.0.5 10.1.0.5 fd00::5 172.17.0.1"},
                                                        {"eth", "10.0.0.5 10.1.0.5"},
                                                        {"=eth1", "10.0.0.5"},
                                                        {"ib,eth1", "10.2.0.5 10.0.0.5 10.1.0.5"},
                                                        {"=lo", "127.0.0.1"},
                                                        {"nosuch0,lo", "127.0.0.1"},
                                                        {"^eth,ib", "172.17.0.1"},
-                                                       {"^=eth1,docker0", "10.1.0.5 10.2.0.5"},
+                                                       {"^=eth1,docker0", "10.2.0.5 10.1.0.5"},
                                                        {"veth", "fe80::1"}};
   for (const auto& [names, addresses] : cases) EXPECT_EQ(chosen(names), addresses) << names;
   EXPECT_EQ(chosen("", "AF_INET6"), "fd00::5");

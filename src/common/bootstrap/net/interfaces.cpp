@@ -101,13 +101,15 @@ std::vector<Interface> list_interfaces() {
 
 std::vector<Interface> choose_interfaces(std::span<const Interface> all, const Settings& settings) {
   const bool named = !settings.socket_ifname.empty();
-  std::vector<std::tuple<Reach, int, bool, bool, Family, std::size_t>> ranking;
+  std::vector<std::tuple<Reach, int, bool, bool, bool, Family, std::size_t>> ranking;
   for (std::size_t index = 0; index < all.size(); ++index) {
     const Interface& interface = all[index];
     const std::optional<int> position = named ? match(settings.socket_ifname, interface.name) : 0;
     if (!position || !has_family(interface.address, native_family(settings.socket_family))) continue;
+    // As in NCCL, IP over InfiniBand comes first, since the Ethernet beside it is often only for management.
     ranking.emplace_back(reach(interface.address), *position, is_for_containers(interface.name),
-                         !interface.has_carrier, interface.address.family, index);
+                         !interface.has_carrier, !interface.name.starts_with("ib"), interface.address.family,
+                         index);
   }
   if (ranking.empty()) fail_to_match(all, settings);
   std::ranges::sort(ranking);
