@@ -155,10 +155,12 @@ Arenas::Arenas(bootstrap::Mesh& mesh, const Roster& roster, gpu::Device& device,
     const Neighbours me = setup.bit_of(mesh.rank());
     const bool arrives = (heard & setup.bit_of(peer)) != 0;
     if (!arrives && (all_mapped[peer] & me) != 0 && !std::exchange(warned, true)) {
-      log::alert(
+      const std::string warning = fmt::format(
           "The driver offers rank {} access to rank {}'s GPU, but a test write did not arrive. They use host "
           "memory instead.",
           peer, mesh.rank());
+      // A job that loses its direct paths makes its arenas again.
+      if (log::first_time(warning)) log::write_alert(warning);
     }
     if (!arrives || (all_heard[peer] & me) == 0) arenas_.erase(peer);
   }
