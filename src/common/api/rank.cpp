@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "base/backoff.hpp"
+#include "base/unshared.hpp"
 
 namespace tutti::api {
 namespace {
@@ -54,7 +55,7 @@ comm::Communicator& Rank::communicator() const {
 
 void Rank::refuse_call() const {
   const State now = state();
-  if (now == State::unstarted) throw Error(*init_failure_);
+  if (now == State::unstarted) throw unshared(*init_failure_);
   if (now == State::finalized) fail(Status::invalid_usage, "comm was finalized");
   if (now == State::revoked) fail(Status::invalid_usage, "comm was revoked");
   fail(Status::invalid_argument,
@@ -116,7 +117,7 @@ bool Rank::in_progress() const {
 
 std::optional<Error> Rank::failure() const {
   const State now = state();
-  if (now == State::unstarted) return init_failure_;
+  if (now == State::unstarted) return unshared(*init_failure_);
   if (now == State::starting || now == State::revoked) return std::nullopt;
   return communicator_->failure();
 }

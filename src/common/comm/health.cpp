@@ -1,6 +1,7 @@
 #include "comm/health.hpp"
 
 #include "base/log.hpp"
+#include "base/unshared.hpp"
 #include "comm/last_error.hpp"
 #include "transport/preferences.hpp"
 
@@ -10,7 +11,9 @@ Health::Health(gpu::Device& device, const Settings& settings, int channels)
     : memory_(transport::pool_near(device, settings)
                   .allocate(kernels::Control::bytes(channels), "the kernels' reports")) {}
 
-std::optional<Error> Health::failure() const { return has_failed() ? failure_ : std::nullopt; }
+std::optional<Error> Health::failure() const {
+  return has_failed() ? std::optional(unshared(*failure_)) : std::nullopt;
+}
 
 bool Health::fail(const Error& why, Aloud aloud) {
   const std::lock_guard lock(mutex_);

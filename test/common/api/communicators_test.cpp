@@ -12,12 +12,6 @@
 #include "common/api/ranks.hpp"
 #include "support/random.hpp"
 
-// Copies of a std::runtime_error share their text through a count in libstdc++, which TSan cannot see. A
-// communicator's failure is read on one thread and freed on another.
-extern "C" __attribute__((visibility("default"))) const char* __tsan_default_suppressions() {
-  return "race:std::runtime_error::~runtime_error\n";
-}
-
 namespace tutti::test {
 namespace {
 
