@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.hpp"
+#include "base/text.hpp"
 #include "bootstrap/ranks/gather.hpp"
 #include "bootstrap/ranks/group.hpp"
 
@@ -164,8 +165,10 @@ class Handle final : public Mesh {
     check_process();
     const Member& sender = member(peer);
     Mailbox::Taken taken = mailbox_->take(tray, peer);
-    if (taken.departure)
-      throw Error(Status::remote_error, describe_departure(peer, sender, *taken.departure));
+    std::vector<std::string> causes;
+    for (const auto& [rank, how] : taken.departures)
+      causes.push_back(describe_departure(rank, member(rank), how));
+    if (!causes.empty()) throw Error(Status::remote_error, text::join(causes, "; then "));
     if (!taken.message) {
       fail(Status::remote_error, "timed out (TUTTI_INIT_TIMEOUT) waiting for {}", name_rank(peer, sender));
     }

@@ -3,8 +3,19 @@
 #include <algorithm>
 
 #include "base/log.hpp"
+#include "base/unshared.hpp"
 
 namespace tutti::bootstrap {
+namespace {
+
+// A rank that has departed may have finished an all-gather first. Then all others are in it, and end it
+// within this time. Else some may never come, since they have learned of the departure in another call.
+constexpr Duration kTimeToFinishGather = std::chrono::seconds(3);
+
+// A graver departure tends to cause the lighter ones.
+int gravity(Departure how) { return static_cast<int>(std::min(how, Departure::died)); }
+
+}  // namespace
 
 void Mailbox::put(Tray tray, int peer, Message message) {
   const std::lock_guard lock(mutex_);
@@ -19,6 +30,7 @@ void Mailbox::put_departure(int peer, Departure how) {
   {
     const std::lock_guard lock(mutex_);
     departures_.emplace(peer, how);
+    if (gravity(how) > (cause_ ? gravity(departures_.at(*cause_)) : 0)) cause_ = peer;
   }
   put(kDepartureTray, peer, {.bytes = {static_cast<std::byte>(how)}});
 }
@@ -43,14 +55,14 @@ void Mailbox::set_failure(const Error& error) {
 
 std::optional<Error> Mailbox::failure() {
   const std::lock_guard lock(mutex_);
-  return failure_;
+  return failure_ ? std::optional(unshared(*failure_)) : std::nullopt;
 }
 
 template <class Ready>
-bool Mailbox::wait(std::unique_lock<std::mutex>& lock, Ready ready) {
+bool Mailbox::wait(std::unique_lock<std::mutex>& lock, Duration at_most, Ready ready) {
   if (loop_.is_this_thread()) fail(Status::internal_error, "a mesh's handler must not wait");
-  const bool is_ready = changed_.wait_for(lock, stop_, timeout_, [&] { return failure_ || ready(); });
-  if (failure_) throw Error(*failure_);
+  const bool is_ready = changed_.wait_for(lock, stop_, at_most, [&] { return failure_ || ready(); });
+  if (failure_) throw unshared(*failure_);
   if (!is_ready && stop_.stop_requested()) fail(Status::invalid_usage, "the communicator was aborted");
   return is_ready;
 }
@@ -59,9 +71,16 @@ Mailbox::Taken Mailbox::take(Tray tray, int peer) {
   std::unique_lock lock(mutex_);
   std::deque<Letter>& letters = trays_[tray].letters;
   const auto find = [&] { return std::ranges::find(letters, peer, &Letter::peer); };
-  if (!wait(lock, [&] { return find() != letters.end() || departures_.contains(peer); })) return {};
+  const auto is_decided = [&] { return find() != letters.end() || departures_.contains(peer); };
+  if (!wait(lock, timeout_, [&] { return is_decided() || (tray == kGatherTray && cause_); })) return {};
+  if (!wait(lock, kTimeToFinishGather, is_decided)) return {.departures = {*departures_.find(*cause_)}};
   const auto letter = find();
-  if (letter == letters.end()) return {.departure = departures_.at(peer)};
+  if (letter == letters.end()) {
+    const auto own = *departures_.find(peer);
+    const auto cause = *departures_.find(cause_.value_or(peer));
+    if (gravity(cause.second) == gravity(own.second)) return {.departures = {own}};
+    return {.departures = {cause, own}};
+  }
   Taken taken{.message = std::move(letter->message)};
   letters.erase(letter);
   return taken;
@@ -69,7 +88,7 @@ Mailbox::Taken Mailbox::take(Tray tray, int peer) {
 
 bool Mailbox::wait_until_settled() {
   std::unique_lock lock(mutex_);
-  return wait(lock, [this] { return is_settled_; });
+  return wait(lock, timeout_, [this] { return is_settled_; });
 }
 
 void Mailbox::linger(Duration at_most) {

@@ -39,7 +39,8 @@ class Mailbox : Immovable, public std::enable_shared_from_this<Mailbox> {
   // These must not hold it. The waits throw on a stop or a failure.
   struct Taken {
     std::optional<Message> message;
-    std::optional<Departure> departure;  // if neither, time ran out
+    // Without a message, the departures to blame, the cause first. With neither, time ran out.
+    std::vector<std::pair<int, Departure>> departures;
   };
   Taken take(Tray tray, int peer);
   [[nodiscard]] bool wait_until_settled();
@@ -59,7 +60,7 @@ class Mailbox : Immovable, public std::enable_shared_from_this<Mailbox> {
   };
 
   template <class Ready>
-  bool wait(std::unique_lock<std::mutex>& lock, Ready ready);
+  bool wait(std::unique_lock<std::mutex>& lock, Duration at_most, Ready ready);
   void schedule_handlers();
   void run_handlers();
   std::uint64_t begin_turn();
@@ -73,6 +74,7 @@ class Mailbox : Immovable, public std::enable_shared_from_this<Mailbox> {
   std::condition_variable_any changed_;
   std::map<Tray, Slot> trays_;
   std::map<int, Departure> departures_;
+  std::optional<int> cause_;  // the first rank that died or went silent, or else the first that aborted
   std::optional<Error> failure_;
   std::uint64_t letters_ = 0;
   bool is_settled_ = true;
