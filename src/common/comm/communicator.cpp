@@ -39,8 +39,7 @@ bool Communicator::idle() const { return resources_->order->idle(); }
 Counters Communicator::counters() const { return resources_->watchdog->counters(); }
 
 void Communicator::abort(const Error& why) {
-  resources_->health.fail(why, Health::Aloud::no);
-  resources_->links->bells().ring();
+  resources_->watchdog->abort(why);
   mesh().mark_aborted();
   const auto deadline = std::chrono::steady_clock::now() + kAbortPatience;
   try {

@@ -17,6 +17,8 @@ namespace {
 
 // After this many passes a stream no longer waits for its bell, and the kernel spins.
 constexpr std::uint64_t kMostPasses = 128;
+// The handle that CUDA and HIP give a thread's default stream.
+constexpr std::uintptr_t kPerThreadStream = 2;
 
 class Convoy {
  public:
@@ -52,6 +54,7 @@ class Convoy {
     for (gpu::StreamHandle other : std::span(streams_).subspan(1)) chain(other, stream());
     for (; entered_ < batches_.size(); ++entered_) {
       const Batch& batch = *batches_[entered_];
+      batch.resources().recorder.note_launch(own_stream());
       if (batch.resources().order->enter(stream(), batch.owner())) batch.resources().recorder.note_capture();
     }
     encoder_.reset(batches_);
@@ -94,6 +97,13 @@ class Convoy {
  private:
   [[nodiscard]] gpu::Device& device() const { return batches_.front()->resources().device; }
   [[nodiscard]] gpu::StreamHandle stream() const { return streams_.front(); }
+
+  // Unless ranks share the launch, or the handle names another stream on each thread.
+  [[nodiscard]] std::optional<gpu::StreamHandle> own_stream() const {
+    const bool is_per_thread =
+        blocks_caller() || reinterpret_cast<std::uintptr_t>(stream()) == kPerThreadStream;
+    return batches_.size() > 1 || is_per_thread ? std::nullopt : std::optional(stream());
+  }
 
   void chain(gpu::StreamHandle before, gpu::StreamHandle after) const {
     const std::unique_ptr<gpu::Event> event = device().create_event(false);
@@ -150,16 +160,14 @@ class Launcher {
 
   // Only once it is planned, since a group that is refused must leave no trace.
   void record(std::span<const Request> group) {
-    for (const Batch* batch : batches_.used()) {
-      batch->resources().recorder.begin_group();
-      record_traffic(*batch);
-    }
+    for (const Batch* batch : batches_.used()) record_traffic(*batch);
     for (const Request& request : group) {
       Resources& rank = *request.communicator->resources_;
       const Signature call = signature_of(request.call);
       rank.recorder.add(call);
       rank.watchdog->check(call);
     }
+    for (const Batch* batch : batches_.used()) batch->resources().recorder.end_group();
   }
 
   Batch& batch_of(const std::shared_ptr<Resources>& resources) {
@@ -187,7 +195,12 @@ class Launcher {
 
   void enqueue() {
     std::vector<Convoy*>& convoys = convoys_.used();
+    // Made beforehand, since it is for when no memory is left.
+    static const Error& out_of_memory = *new Error(Status::system_error, "out of host memory");
     bool launched = false;
+    const auto give_up = [&](const Error& why) {
+      for (Convoy* convoy : convoys) launched ? convoy->abandon(why) : convoy->leave();
+    };
     try {
       for (Convoy* convoy : convoys) convoy->enter();
       // A convoy that blocks the caller goes after all launches of the others, which need no turns beside it.
@@ -199,7 +212,10 @@ class Launcher {
       // Only now, since an event may hold up a hardware queue that another stream shares.
       for (Convoy* convoy : convoys) convoy->leave();
     } catch (const Error& error) {
-      for (Convoy* convoy : convoys) launched ? convoy->abandon(error) : convoy->leave();
+      give_up(error);
+      throw;
+    } catch (const std::bad_alloc&) {
+      give_up(out_of_memory);
       throw;
     }
   }

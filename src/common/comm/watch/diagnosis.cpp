@@ -66,13 +66,21 @@ const Enqueued* find_rival(const Enqueued& own, const Snapshot& mine, const Snap
   return stands_in ? empty : nullptr;
 }
 
+// Graphs make the order of the calls unknown to the hosts.
+std::optional<std::uint32_t> dispute_of(const Snapshot& mine, const Snapshot& theirs) {
+  return mine.has_graphs || theirs.has_graphs ? std::nullopt : find_dispute(mine.tallies, theirs.tallies);
+}
+
 // Only the hosts know of calls that end without a wait, such as a small Gather.
 std::optional<std::string> compare_enqueued(const Snapshot& mine, const Snapshot& theirs,
                                             const RankNames& name) {
   if (mine.has_graphs || theirs.has_graphs) return std::nullopt;
+  const std::optional<std::uint32_t> dispute = dispute_of(mine, theirs);
   for (const Enqueued& own : mine.enqueued) {
     const auto is_stalled = [&](const Wait& wait) { return wait.call == own.call; };
-    if (is_transfer(own.call.collective) || std::ranges::none_of(mine.waits, is_stalled)) continue;
+    const bool is_disputed = dispute && own.call.count > 0 && !is_before(*dispute, own.number);
+    if (is_transfer(own.call.collective) || (!is_disputed && std::ranges::none_of(mine.waits, is_stalled)))
+      continue;
     if (const Enqueued* rival = find_rival(own, mine, theirs)) {
       return fmt::format("{} as collective {}",
                          disagree({mine.rank, own.call}, {theirs.rank, rival->call}, name), own.number);
@@ -108,6 +116,17 @@ std::optional<std::string> compare_begun(const Snapshot& mine, const Snapshot& t
                      name(theirs.rank), describe(unexplained->call), grouping_advice());
 }
 
+// While either rank still moves, its blocks may yet show the two calls.
+std::optional<std::string> compare_tallies(const Snapshot& mine, const Snapshot& theirs,
+                                           const RankNames& name) {
+  const std::optional<std::uint32_t> dispute = dispute_of(mine, theirs);
+  const auto moves = [](const Snapshot& rank) { return !rank.is_idle && rank.waits.empty(); };
+  if (!dispute || moves(mine) || moves(theirs)) return std::nullopt;
+  return fmt::format(
+      "ranks disagree on a call that is no longer recorded: {} and {} differ in collective {} or before",
+      name(std::max(mine.rank, theirs.rank)), name(std::min(mine.rank, theirs.rank)), *dispute);
+}
+
 enum class Edge {
   none,   // the peer moves, or has served the wait, or is about to
   joint,  // it has stalled in the same collective
@@ -115,7 +134,7 @@ enum class Edge {
 };
 
 Edge edge_of(int rank, const Wait& wait, const Snapshot& peer) {
-  if (peer.waits.empty() || wait.need == Wait::other_call) return Edge::none;
+  if ((peer.waits.empty() && !peer.is_held) || wait.need == Wait::other_call) return Edge::none;
   for (const Wait& other : peer.waits) {
     if (other.channel != wait.channel || other.is_transfer() != wait.is_transfer()) continue;
     if (!wait.is_transfer() && other.number == wait.number) return Edge::joint;
@@ -150,15 +169,31 @@ Lead lead_of(const Snapshot& mine, const Peers& peers, int channel) {
 }
 
 // Scrambled, since ranks tend to wait in the order of their numbers.
-std::pair<std::uint32_t, int> precedence(int rank, const Wait& wait) {
-  return {kernels::mix(kernels::mix(0, rank), 0), wait.channel};
+std::pair<std::uint32_t, int> precedence(const Probe::Hop& hop) {
+  return {kernels::mix(kernels::mix(0, hop.rank), hop.communicator), hop.wait.channel};
 }
 
-void extend(Probe& probe, int rank, const Wait& wait) {
+void extend(Probe& probe, const Probe::Hop& hop) {
   if (probe.path.size() == Probe::kNamedHops) probe.path.pop_back();
-  probe.path.push_back({wait, rank});
+  probe.path.push_back(hop);
   ++probe.hops;
-  probe.trace = kernels::mix(kernels::mix(kernels::mix(probe.trace, rank), wait.channel), wait.stamp) | 1;
+  probe.trace =
+      kernels::mix(kernels::mix(kernels::mix(probe.trace, hop.rank), hop.wait.channel), hop.wait.stamp) | 1;
+}
+
+Followed go_on(Probe probe, const Snapshot& mine, const Lead& lead, int ranks) {
+  // A cycle may pass through communicators that are larger than this one.
+  constexpr unsigned kHopsElsewhere = 256;
+  if (lead.edge == Edge::none) return {};
+  const Probe::Hop first = probe.path.front();
+  const Probe::Hop next = {*lead.wait, mine.rank, mine.communicator};
+  if (next.communicator == first.communicator && next.rank == first.rank && next.wait == first.wait)
+    return {.is_back = true};
+  const bool yields = lead.edge == Edge::apart && precedence(next) >= precedence(first);
+  // A probe can run into a cycle that its origin is no part of.
+  if (yields || probe.hops > 4U * ranks + kHopsElsewhere) return {};
+  extend(probe, next);
+  return {std::move(probe)};
 }
 
 }  // namespace
@@ -170,11 +205,30 @@ bool feeds(const Signature& call, int rank, int peer) {
   return call.root == (spreads ? rank : peer);
 }
 
+std::optional<std::uint32_t> find_dispute(std::span<const Tally> mine, std::span<const Tally> theirs) {
+  std::optional<std::uint32_t> first;
+  for (const Tally& own : mine) {
+    const auto other = std::ranges::find(theirs, own.number, &Tally::number);
+    if (other != theirs.end() && other->hash != own.hash && (!first || is_before(own.number, *first)))
+      first = own.number;
+  }
+  return first;
+}
+
+bool is_needed_and_absent(const Snapshot& mine, const Snapshot& theirs) {
+  if (mine.has_graphs || theirs.has_graphs) return false;
+  return std::ranges::any_of(mine.enqueued, [&](const Enqueued& own) {
+    const Collective collective = own.call.collective;
+    return own.call.count > 0 && !is_transfer(collective) && !has_root(collective) &&
+           is_before(theirs.collectives, own.number);
+  });
+}
+
 std::optional<std::string> find_mismatch(const Snapshot& mine, const Peers& peers, const RankNames& name) {
   for (const Wait& wait : mine.waits) {
     if (wait.need == Wait::other_call && wait.is_transfer()) return explain_transfer(mine.rank, wait, name);
   }
-  for (const auto compare : {compare_enqueued, compare_begun}) {
+  for (const auto compare : {compare_enqueued, compare_begun, compare_tallies}) {
     for (const auto& [rank, theirs] : peers) {
       if (auto text = compare(mine, theirs, name)) return text;
     }
@@ -193,36 +247,40 @@ std::vector<Probe> start_probes(const Snapshot& mine, const Peers& peers) {
   for (const Wait& wait : mine.waits) {
     if (std::exchange(channel, wait.channel) == wait.channel) continue;
     const Lead lead = lead_of(mine, peers, channel);
-    if (lead.edge == Edge::apart) extend(probes.emplace_back(), mine.rank, *lead.wait);
+    if (lead.edge == Edge::apart) extend(probes.emplace_back(), {*lead.wait, mine.rank, mine.communicator});
   }
   return probes;
 }
 
 Followed follow(Probe probe, const Snapshot& mine, const Peers& peers, int ranks) {
-  const Probe::Hop first = probe.path.front();
   const Probe::Hop last = probe.path.back();
   // The sender went by an older snapshot.
   if (edge_of(last.rank, last.wait, mine) == Edge::none) return {};
-  const Lead lead = lead_of(mine, peers, last.wait.channel);
-  if (lead.edge == Edge::none) return {};
-  if (mine.rank == first.rank && *lead.wait == first.wait) return {.is_back = true};
-  const bool yields =
-      lead.edge == Edge::apart && precedence(mine.rank, *lead.wait) >= precedence(first.rank, first.wait);
-  // A probe can run into a cycle that its origin is no part of.
-  if (yields || probe.hops > 4U * ranks) return {};
-  extend(probe, mine.rank, *lead.wait);
-  return {std::move(probe)};
+  if (mine.is_held) return {.crosses = true};
+  return go_on(std::move(probe), mine, lead_of(mine, peers, last.wait.channel), ranks);
+}
+
+Followed take_over(Probe probe, const Snapshot& mine, const Peers& peers, int ranks) {
+  constexpr int kAnyChannel = -1;
+  return go_on(std::move(probe), mine, lead_of(mine, peers, kAnyChannel), ranks);
 }
 
 std::string describe_cycle(const Probe& probe, const RankNames& name) {
   std::string text = "calls wait for each other in a cycle";
   const char* separator = ": ";
+  const auto is_elsewhere = [&](const Probe::Hop& hop) {
+    return hop.communicator != probe.path.front().communicator;
+  };
   for (const Probe::Hop& hop : probe.path) {
     if (&hop == &probe.path.back() && probe.hops > probe.path.size())
       text += fmt::format("; {} more ranks wait", probe.hops - probe.path.size());
-    text += fmt::format("{}{} waits in {} for rank {}", std::exchange(separator, "; "), name(hop.rank),
-                        describe(hop.wait.call), hop.wait.peer);
+    text += fmt::format(
+        "{}{} waits in {} for rank {}", std::exchange(separator, "; "),
+        is_elsewhere(hop) ? fmt::format("on another communicator, its rank {}", hop.rank) : name(hop.rank),
+        describe(hop.wait.call), hop.wait.peer);
   }
+  if (std::ranges::any_of(probe.path, is_elsewhere))
+    return text + "; all ranks must put the calls of communicators that share a stream in the same order";
   const bool only_collectives =
       std::ranges::none_of(probe.path, [](const Probe::Hop& hop) { return hop.wait.is_transfer(); });
   return only_collectives ? text + "; " + grouping_advice() : text;

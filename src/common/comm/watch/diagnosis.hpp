@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,11 @@ std::string describe(const Signature& call);
 // Whether a rank makes a call that cannot be right with `peer` gone, and yet might not wait for it.
 bool feeds(const Signature& call, int rank, int peer);
 
+// The first number at which two ranks' tallies differ.
+std::optional<std::uint32_t> find_dispute(std::span<const Tally> mine, std::span<const Tally> theirs);
+// Whether `mine` has enqueued a collective that needs every rank, and `theirs` has not.
+bool is_needed_and_absent(const Snapshot& mine, const Snapshot& theirs);
+
 std::optional<std::string> find_mismatch(const Snapshot& mine, const Peers& peers, const RankNames& name);
 
 // Wait cycles.
@@ -35,6 +41,8 @@ std::optional<std::string> find_mismatch(const Snapshot& mine, const Peers& peer
 // is an edge to a peer's waits if that peer has stalled without being about to serve it. Each block follows
 // one edge, and a probe follows the blocks. Only a block that waits for another call than its peer's starts
 // one, and only the foremost of a cycle's gets its own back, so n ranks send about n log n.
+//
+// A rank that is held behind another communicator passes the probe to its rank in that one.
 
 // Each probe goes to the peer of its last hop.
 std::vector<Probe> start_probes(const Snapshot& mine, const Peers& peers);
@@ -42,8 +50,11 @@ std::vector<Probe> start_probes(const Snapshot& mine, const Peers& peers);
 struct Followed {
   std::optional<Probe> onward;
   bool is_back = false;
+  bool crosses = false;  // it goes on in the communicator that holds this one
 };
 Followed follow(Probe probe, const Snapshot& mine, const Peers& peers, int ranks);
+// For a probe that has crossed from a communicator that this one holds.
+Followed take_over(Probe probe, const Snapshot& mine, const Peers& peers, int ranks);
 
 std::string describe_cycle(const Probe& probe, const RankNames& name);
 

@@ -1,6 +1,7 @@
 #include "comm/watch/snapshot.hpp"
 
 #include "base/text.hpp"
+#include "bootstrap/limits.hpp"
 
 namespace tutti::comm {
 namespace {
@@ -35,7 +36,10 @@ void check_rank(int rank, int ranks) {
 void put(Writer& /*writer*/, Question /*question*/) {}
 
 void put(Writer& writer, const Snapshot& snapshot) {
-  writer.put(snapshot.rank).put(std::int32_t{snapshot.has_graphs ? 1 : 0});
+  writer.put(snapshot.rank).put(snapshot.collectives).put(snapshot.communicator);
+  for (const bool flag : {snapshot.has_graphs, snapshot.is_idle, snapshot.is_held})
+    writer.put(std::int32_t{flag ? 1 : 0});
+  put_all(writer, snapshot.tallies);
   put_all(writer, snapshot.waits);
   put_all(writer, snapshot.begun);
   put_all(writer, snapshot.enqueued);
@@ -52,10 +56,18 @@ void put(Writer& writer, const Verdict& verdict) {
   put_text(writer, verdict.text);
 }
 
+void put(Writer& writer, const Audit& audit) { put_all(writer, audit.tallies); }
+
+void put(Writer& writer, const Abandonment& abandonment) { put_text(writer, abandonment.text); }
+
 Snapshot get_snapshot(Reader& reader, int ranks) {
   Snapshot snapshot;
   snapshot.rank = reader.get_index(ranks);
-  snapshot.has_graphs = reader.get_index(2) != 0;
+  snapshot.collectives = reader.get<std::uint32_t>();
+  snapshot.communicator = reader.get<std::uint32_t>();
+  for (bool* flag : {&snapshot.has_graphs, &snapshot.is_idle, &snapshot.is_held})
+    *flag = reader.get_index(2) != 0;
+  snapshot.tallies = get_all<Tally>(reader);
   snapshot.waits = get_all<Wait>(reader);
   snapshot.begun = get_all<Begun>(reader);
   snapshot.enqueued = get_all<Enqueued>(reader);
@@ -70,8 +82,9 @@ Probe get_probe(Reader& reader, int ranks) {
   if (probe.path.empty() || probe.path.size() > Probe::kNamedHops)
     fail(Status::remote_error, "a probe names {} hops", probe.path.size());
   for (const Probe::Hop& hop : probe.path) {
-    check_rank(hop.rank, ranks);
-    check_rank(hop.wait.peer, ranks);
+    const int bound = hop.communicator == probe.path.back().communicator ? ranks : bootstrap::kMaxRanks;
+    check_rank(hop.rank, bound);
+    check_rank(hop.wait.peer, bound);
   }
   return probe;
 }
@@ -94,8 +107,12 @@ Note decode(bootstrap::ByteView bytes, int ranks) {
       return get_snapshot(reader, ranks);
     case 2:
       return get_probe(reader, ranks);
-    default:
+    case 3:
       return Verdict{static_cast<Verdict::Kind>(reader.get_index(Verdict::delay + 1)), get_text(reader)};
+    case 4:
+      return Audit{get_all<Tally>(reader)};
+    default:
+      return Abandonment{get_text(reader)};
   }
 }
 

@@ -67,6 +67,14 @@ struct Wait {
 };
 static_assert(sizeof(Wait) == 48);
 
+// Sums up a rank's collectives at the end of a group, in whichever order the group had them. In a correct
+// job, two ranks' tallies of one number have the same hash.
+struct Tally {
+  std::uint32_t number = 0;
+  std::uint32_t hash = 0;
+};
+static_assert(sizeof(Tally) == 8);
+
 struct Snapshot {
   int rank = 0;
   std::vector<Wait> waits;  // of the blocks that have polled in vain for a while, and still do; by channel
@@ -74,6 +82,11 @@ struct Snapshot {
   std::vector<Enqueued> enqueued;  // the last calls, oldest first
   bool has_graphs = false;         // so calls may run in another order than they were enqueued
   std::string ending;              // why the rank will make no more calls, if so
+  std::vector<Tally> tallies;
+  std::uint32_t collectives = 0;   // the number of the last that was enqueued
+  std::uint32_t communicator = 0;  // tells it from the others of a process
+  bool is_idle = false;
+  bool is_held = false;  // behind a call of another communicator, which has stalled on the same stream
 };
 
 // Follows waits from rank to rank. One that comes back to its origin has found a cycle.
@@ -81,7 +94,7 @@ struct Probe {
   struct Hop {
     Wait wait;
     std::int32_t rank = 0;
-    std::uint32_t padding = 0;
+    std::uint32_t communicator = 0;
   };
   static constexpr std::size_t kNamedHops = 6;
 
@@ -110,7 +123,17 @@ struct Verdict {
 // Asks for a Snapshot.
 struct Question {};
 
-using Note = std::variant<Question, Snapshot, Probe, Verdict>;
+// Lets a neighbour find a mismatch in which nobody waits.
+struct Audit {
+  std::vector<Tally> tallies;
+};
+
+// From a rank that aborts with calls unfinished. No collective that waits then can count on it.
+struct Abandonment {
+  std::string text;
+};
+
+using Note = std::variant<Question, Snapshot, Probe, Verdict, Audit, Abandonment>;
 
 bootstrap::Bytes encode(const Note& note);
 // Throws unless the bytes are a note whose ranks are below `ranks`.

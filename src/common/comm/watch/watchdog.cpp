@@ -5,6 +5,7 @@
 
 #include "base/log.hpp"
 #include "comm/resources.hpp"
+#include "memory/process.hpp"
 
 namespace tutti::comm {
 namespace {
@@ -15,11 +16,12 @@ using bootstrap::Topic;
 constexpr int kTicksPerSecond = std::chrono::seconds(1) / kTick;
 // In this many ticks a whole look falls: what a block reports then, it has polled for meanwhile.
 constexpr int kFreshLook = 3;
-// What a rank sent before it stalled or ended may still be on the network for this long.
-constexpr int kNetworkTicks = 2 * kTicksPerSecond;
+// What a rank sent before it stalled or ended may still be with a proxy, or on the network, for this long.
+constexpr int kCarryingTicks = 2 * kTicksPerSecond;
 // The time that a flood gets to reach all ranks.
 constexpr int kSettleTicks = 2;
 constexpr int kTicksPerPage = 5;
+constexpr int kTicksPerAudit = kTicksPerSecond;
 // In jobs up to this size a stalled rank asks all others, and so can say which call each is in.
 constexpr int kSmallJob = kernels::kMaxPeers;
 
@@ -35,7 +37,8 @@ int turn_of(int rank, int ranks) {
 
 }  // namespace
 
-Watchdog::Watchdog(Resources& rank) : rank_(rank), stalls_(rank) {
+Watchdog::Watchdog(Resources& rank)
+    : rank_(rank), blockages_(memory::process_wide<Blockages>()), stalls_(rank) {
   const gpu::Vendor vendor = rank.device.info().vendor;
   end_duties_before_unload(vendor);
   device_duty_.emplace(vendor == gpu::Vendor::cpu ? Beat::watchdog : Beat::devices,
@@ -54,6 +57,7 @@ Watchdog::Watchdog(Resources& rank) : rank_(rank), stalls_(rank) {
 Watchdog::~Watchdog() {
   const std::lock_guard lock(guard_->mutex);
   guard_->is_alive = false;
+  blockages_.lift(this);
   page_->erase(this);
 }
 
@@ -75,7 +79,13 @@ void Watchdog::check_device() {
   if (rank_.health.has_failed()) return;
   try {
     const bool was_closed = is_closed_;
-    if (rank_.order->idle() && was_closed) has_finished_ = true;
+    const std::uint64_t changes = rank_.recorder.stream_changes();
+    const Clock::time_point start = Clock::now();
+    is_idle_ = rank_.order->idle();
+    device_checked_ = start;
+    if (!is_idle_) return;
+    changes_when_idle_ = changes;
+    if (was_closed) has_finished_ = true;
   } catch (const Error& why) {
     rank_.health.suspect(why);
   }
@@ -103,6 +113,18 @@ void Watchdog::fail(const Error& why) {
   }
 }
 
+void Watchdog::abort(const Error& why) {
+  try {
+    const bool was_busy = !rank_.health.has_failed() && !rank_.order->idle();
+    if (rank_.health.fail(why, Health::Aloud::no) && was_busy)
+      rank_.mesh->flood(Topic::watchdog, encode(Abandonment{why.what()}));
+  } catch (const std::exception&) {
+    // A peer that waits for this rank still finds out by asking.
+  }
+  rank_.health.fail(why, Health::Aloud::no);
+  rank_.links->bells().ring();
+}
+
 void Watchdog::tick() {
   ++now_;
   const bool waits = stalls_.look();
@@ -114,18 +136,21 @@ void Watchdog::tick() {
 
   if (!own_fault_ && (own_fault_ = rank_.health.suspicion())) fault_noticed_ = now_;
   // A transport notices a peer's death before the mesh says whose it was.
-  if (own_fault_ && now_ >= fault_noticed_ + kFreshLook)
-    propose(blame(Verdict::fault, name_of(rank_.rank) + " failed: " + own_fault_->what()));
+  if (own_fault_ && now_ >= fault_noticed_ + kFreshLook) propose(explain_fault(*own_fault_));
 
   if (!stalls_.steady().empty()) {
     last_stalled_ = now_;
     const Snapshot mine = snapshot();
     if (auto verdict = diagnose(mine)) propose(std::move(*verdict));
     if (now_ >= next_inquiry_) inquire(mine);
+    declare_blockage(mine);
+  } else if (now_ == last_stalled_ + 1) {
+    blockages_.lift(this);
   } else if (now_ == last_stalled_ + kTicksPerSecond) {
     peers_.clear();
     laps_.clear();
   }
+  if (now_ % kTicksPerAudit == 0) audit();
   advance_verdict();
 }
 
@@ -168,18 +193,47 @@ void Watchdog::inquire(const Snapshot& mine) {
   for (int peer = 0; asks_all && peer < rank_.job().ranks; ++peer) ranks.push_back(peer);
   std::ranges::sort(ranks);
   ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
-  for (const int peer : ranks) {
-    if (peer == rank_.rank || endings_.contains(peer)) continue;
-    if (const auto [asked, is_new] = unanswered_.emplace(peer, now_); is_new) {
-      send(peer, Question{});
-    } else if (now_ > asked->second + kTicksPerSecond) {
-      peers_.erase(peer);
-    }
+  for (const int peer : ranks) ask(peer);
+}
+
+void Watchdog::ask(int peer) {
+  if (peer == rank_.rank || endings_.contains(peer)) return;
+  const auto asked = unanswered_.find(peer);
+  if (asked == unanswered_.end()) {
+    send(peer, Question{});
+    unanswered_.emplace(peer, now_);
+  } else if (now_ > asked->second + kTicksPerSecond) {
+    peers_.erase(peer);
   }
+}
+
+// Of two neighbours, the one that calls later tells the other, which has its own call to compare.
+void Watchdog::audit() {
+  for (const int peer : disputed_) ask(peer);
+  const Recorder& recorder = rank_.recorder;
+  const int ranks = rank_.job().ranks;
+  const std::uint32_t collectives = recorder.collectives();
+  if (ranks == 1 || collectives == audited_ || !recorder.has_roots() || recorder.has_graphs()) return;
+  for (const int peer : std::set{(rank_.rank + 1) % ranks, (rank_.rank + ranks - 1) % ranks})
+    send(peer, Audit{recorder.tallies()});
+  audited_ = collectives;
+}
+
+void Watchdog::declare_blockage(const Snapshot& mine) {
+  const std::optional<Blockages::Stream> stream = busy_stream();
+  if (!stream) return;
+  for (const Probe& probe : blockages_.declare(this, *stream))
+    pass_on(probe, take_over(probe, without_data_under_way(mine), peers_, rank_.job().ranks));
 }
 
 std::optional<Verdict> Watchdog::diagnose(const Snapshot& mine) const {
   if (auto text = find_mismatch(mine, peers_, names_)) return Verdict{Verdict::mismatch, std::move(*text)};
+  if (auto verdict = find_departure(mine)) return verdict;
+  return find_delay(mine);
+}
+
+std::optional<Verdict> Watchdog::find_departure(const Snapshot& mine) const {
+  if (endings_.empty()) return std::nullopt;
   for (const Wait& wait : mine.waits) {
     const auto ending = endings_.find(wait.peer);
     if (ending == endings_.end()) continue;
@@ -188,7 +242,16 @@ std::optional<Verdict> Watchdog::diagnose(const Snapshot& mine) const {
     if (now_ >= ending->second.heard + kFreshLook && !may_be_under_way(wait))
       return blame(Verdict::departure, ending->second.text);
   }
-  return find_delay(mine);
+  if (abandoner_ && !std::ranges::all_of(mine.waits, &Wait::is_transfer))
+    return blame(Verdict::departure, endings_.at(*abandoner_).text);
+  // No link need lead to the rank that has gone. If a third was absent from a call afterwards, it never
+  // finished it.
+  const Ending& ending = lost_.empty() ? endings_.begin()->second : endings_.at(lost_.front());
+  for (const auto& [peer, theirs] : peers_) {
+    if (answered_.at(peer) > ending.heard && is_needed_and_absent(mine, theirs))
+      return blame(Verdict::departure, ending.text);
+  }
+  return std::nullopt;
 }
 
 // The ranks that wait for a missing one themselves can name it, so the others give them time.
@@ -204,6 +267,13 @@ std::optional<Verdict> Watchdog::find_delay(const Snapshot& mine) const {
   if (patience > 0 && !is_reported && has_waited(patience))
     return Verdict{Verdict::delay, "still waiting: " + describe_delay(mine, peers_, patience, names_)};
   return std::nullopt;
+}
+
+// A rank that aborts breaks its neighbours' connections, and they break others as their proxies stop.
+Verdict Watchdog::explain_fault(const Error& fault) const {
+  const bool follows_abort = aborter_ && fault.status() == Status::remote_error;
+  const std::string cause = follows_abort ? endings_.at(*aborter_).text + "; then " : "";
+  return blame(Verdict::fault, cause + name_of(rank_.rank) + " failed: " + fault.what());
 }
 
 // A death makes other ranks abort and their links break, so it comes first.
@@ -245,16 +315,37 @@ void Watchdog::enforce(const Verdict& verdict) {
 
 void Watchdog::hear(int peer, Question /*question*/) { send(peer, snapshot()); }
 
-void Watchdog::hear(int peer, Snapshot snapshot) {
-  unanswered_.erase(peer);
-  if (!snapshot.ending.empty()) note_ending(peer, snapshot.ending);
-  snapshot.rank = peer;
-  peers_[peer] = std::move(snapshot);
+void Watchdog::hear(int peer, Snapshot theirs) {
+  const auto asked = unanswered_.extract(peer);
+  if (!asked) return;
+  answered_[peer] = asked.mapped();
+  if (!theirs.ending.empty()) note_ending(peer, theirs.ending);
+  theirs.rank = peer;
+  if (disputed_.contains(peer)) {
+    const Snapshot mine = snapshot();
+    if (auto text = find_mismatch(mine, {{peer, theirs}}, names_))
+      propose({Verdict::mismatch, std::move(*text)});
+    if (mine.has_graphs || theirs.has_graphs || !find_dispute(mine.tallies, theirs.tallies))
+      disputed_.erase(peer);
+  }
+  // Nothing would refresh or remove an answer that no stall has asked for.
+  if (now_ < last_stalled_ + kTicksPerSecond) peers_[peer] = std::move(theirs);
+}
+
+void Watchdog::hear(int peer, const Audit& audit) {
+  if (!find_dispute(rank_.recorder.tallies(), audit.tallies)) return;
+  disputed_.insert(peer);
+  ask(peer);
+}
+
+void Watchdog::hear(int /*peer*/, const Probe& probe) {
+  pass_on(probe, follow(probe, without_data_under_way(snapshot()), peers_, rank_.job().ranks));
 }
 
 // One lap may have seen each wait at another time. Two laps with one trace have seen them all at once.
-void Watchdog::hear(int /*peer*/, const Probe& probe) {
-  const Followed followed = follow(probe, without_data_under_way(snapshot()), peers_, rank_.job().ranks);
+void Watchdog::pass_on(const Probe& probe, const Followed& followed) {
+  if (const auto stream = busy_stream(); stream && followed.crosses)
+    blockages_.hand_over(this, *stream, probe);
   if (followed.onward) send(followed.onward->path.back().wait.peer, *followed.onward);
   if (!followed.is_back) return;
   if (probe.trace == probe.last_lap) return propose({Verdict::mismatch, describe_cycle(probe, names_)});
@@ -273,6 +364,12 @@ void Watchdog::hear(int /*peer*/, Verdict verdict) {
   }
 }
 
+void Watchdog::hear(int peer, Abandonment abandonment) {
+  note_ending(peer, std::move(abandonment.text));
+  if (!abandoner_) abandoner_ = peer;
+  if (!aborter_) aborter_ = peer;
+}
+
 void Watchdog::hear(int peer, Departure how) {
   if (const std::optional<Error> own = rank_.mesh->failure()) {
     rank_.health.fail(*own, Health::Aloud::no);  // the mesh has spoken
@@ -280,6 +377,7 @@ void Watchdog::hear(int peer, Departure how) {
   }
   if (how >= Departure::died && !endings_.contains(peer)) lost_.push_back(peer);
   note_ending(peer, bootstrap::describe_departure(peer, rank_.mesh->member(peer), how));
+  if (how == Departure::aborted && !aborter_) aborter_ = peer;
 }
 
 void Watchdog::note_ending(int peer, std::string text) {
@@ -291,20 +389,32 @@ Snapshot Watchdog::snapshot() const {
   Snapshot mine = {.rank = rank_.rank,
                    .begun = stalls_.begun(),
                    .enqueued = rank_.recorder.last_calls(),
-                   .has_graphs = rank_.recorder.has_graphs()};
+                   .has_graphs = rank_.recorder.has_graphs(),
+                   .tallies = rank_.recorder.tallies(),
+                   .collectives = rank_.recorder.collectives(),
+                   .communicator = static_cast<std::uint32_t>(rank_.mesh->key()),
+                   .is_idle = is_idle_};
   if (const std::optional<Error> failure = rank_.health.failure()) {
     mine.ending = failure->what();
   } else if (has_finished_) {
     mine.ending = bootstrap::describe_departure(rank_.rank, rank_.mesh->member(rank_.rank), Departure::left);
   } else if (Clock::now() < looked_ + 2 * kTick) {
     mine.waits = stalls_.steady();
+    const auto stream = busy_stream();
+    mine.is_held = mine.waits.empty() && stream && blockages_.holds_back(this, *stream);
   }
   return mine;
 }
 
+std::optional<Blockages::Stream> Watchdog::busy_stream() const {
+  const bool is_busy = Clock::now() < device_checked_.load() + 2 * kTick && !is_idle_;
+  const std::optional<gpu::StreamHandle> handle = rank_.recorder.only_stream(changes_when_idle_);
+  return is_busy && handle ? std::optional(Blockages::Stream{&rank_.device, *handle}) : std::nullopt;
+}
+
 bool Watchdog::may_be_under_way(const Wait& wait) const {
-  return rank_.links->path(wait.peer) == transport::Path::network &&
-         stalls_.age(wait.channel) < kNetworkTicks;
+  return rank_.links->path(wait.peer) > transport::Path::peer_access &&
+         stalls_.age(wait.channel) < kCarryingTicks;
 }
 
 Snapshot Watchdog::without_data_under_way(Snapshot mine) const {

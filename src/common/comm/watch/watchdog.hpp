@@ -3,6 +3,8 @@
 // While nothing stalls it only looks at the blocks' reports. A stalled rank asks the ranks that it waits for
 // what they do, and diagnoses from their answers. A cause becomes a verdict, which is flooded, and takes
 // effect a moment later: by then all ranks have heard of any rival, and report the same one.
+//
+// Calls with a root can differ and yet all end. So ranks that make such calls also audit their neighbours.
 #pragma once
 
 #include <atomic>
@@ -10,10 +12,12 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "base/immovable.hpp"
 #include "bootstrap/mesh.hpp"
+#include "comm/watch/blockages.hpp"
 #include "comm/watch/diagnosis.hpp"
 #include "comm/watch/patrol.hpp"
 #include "comm/watch/stalls.hpp"
@@ -33,6 +37,8 @@ class Watchdog : Immovable {
   }
   // Fails the communicator at once, for a fault of this rank.
   void fail(const Error& why);
+  // Fails the communicator in silence, because its user aborts it.
+  void abort(const Error& why);
   // The communicator is destroyed, though launches or graphs may still use its resources.
   void close() { is_closed_ = true; }
 
@@ -68,8 +74,14 @@ class Watchdog : Immovable {
   void publish();
   [[nodiscard]] Counters count() const;
   void inquire(const Snapshot& mine);
+  void ask(int peer);
+  void audit();
+  void declare_blockage(const Snapshot& mine);
+  void pass_on(const Probe& probe, const Followed& followed);
+  [[nodiscard]] std::optional<Verdict> find_departure(const Snapshot& mine) const;
   [[nodiscard]] std::optional<Verdict> diagnose(const Snapshot& mine) const;
   [[nodiscard]] std::optional<Verdict> find_delay(const Snapshot& mine) const;
+  [[nodiscard]] Verdict explain_fault(const Error& fault) const;
   [[nodiscard]] Verdict blame(Verdict::Kind kind, const std::string& text) const;
   void propose(Verdict verdict);
   void advance_verdict();
@@ -79,10 +91,14 @@ class Watchdog : Immovable {
   void hear(int peer, Snapshot snapshot);
   void hear(int peer, const Probe& probe);
   void hear(int peer, Verdict verdict);
+  void hear(int peer, const Audit& audit);
+  void hear(int peer, Abandonment abandonment);
   void hear(int peer, bootstrap::Departure how);
   void note_ending(int peer, std::string text);
 
   [[nodiscard]] Snapshot snapshot() const;
+  // The stream that has all of the rank's unfinished launches, if that is known.
+  [[nodiscard]] std::optional<Blockages::Stream> busy_stream() const;
   [[nodiscard]] bool may_be_under_way(const Wait& wait) const;
   [[nodiscard]] Snapshot without_data_under_way(Snapshot mine) const;
   [[nodiscard]] int oldest_age(const Snapshot& mine) const;
@@ -95,6 +111,10 @@ class Watchdog : Immovable {
   std::atomic<bool> knows_of_endings_ = false;
   std::atomic<bool> is_closed_ = false;
   std::atomic<bool> has_finished_ = false;  // closed, and all its work is done
+  std::atomic<bool> is_idle_ = true;
+  std::atomic<Clock::time_point> device_checked_{};
+  std::atomic<std::uint64_t> changes_when_idle_ = 0;  // of the stream, when the rank was last seen idle
+  Blockages& blockages_;
 
   Stalls stalls_;
   Tick now_ = 0;
@@ -103,9 +123,14 @@ class Watchdog : Immovable {
   Tick next_inquiry_ = 0;
   Peers peers_;
   std::map<int, Tick> unanswered_;     // when each peer was asked
+  std::map<int, Tick> answered_;       // and when it was asked for its latest answer
   std::map<int, std::uint32_t> laps_;  // by channel, the trace of the last probe that came back
+  std::uint32_t audited_ = 0;          // the number of the last collective that the neighbours were told of
+  std::set<int> disputed_;             // the neighbours whose tallies differ
   std::map<int, Ending> endings_;
-  std::vector<int> lost_;  // the ranks that died or went silent, in that order
+  std::vector<int> lost_;         // the ranks that died or went silent, in that order
+  std::optional<int> aborter_;    // the first rank that aborted
+  std::optional<int> abandoner_;  // and the first that did so with calls unfinished
   std::optional<Pending> pending_;
   std::optional<Error> own_fault_;
   Tick fault_noticed_ = 0;

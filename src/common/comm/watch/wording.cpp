@@ -51,6 +51,7 @@ std::string describe_activity(const Snapshot& snapshot) {
   if (!snapshot.ending.empty()) return "has ended";
   if (!snapshot.waits.empty())
     return fmt::format("waits in {} for {}", describe(snapshot.waits[0].call), list(awaited_ranks(snapshot)));
+  if (snapshot.is_held) return "is behind a stalled call of another communicator on its stream";
   if (snapshot.enqueued.empty()) return "has made no call";
   const Enqueued& last = snapshot.enqueued.back();
   return "last enqueued " + describe(last.call) +
