@@ -1,0 +1,181 @@
+// One rank of a job meets its fate at a random moment. The others must name it, pass no wrong result, and go
+// on.
+//
+// Run r has the same path, fault, victim and calls on every machine. CHAOS_FIRST and CHAOS_RUNS choose the
+// runs.
+#include <gmock/gmock.h>
+
+#include <algorithm>
+
+#include "faults/processes.hpp"
+#include "faults/turn.hpp"
+#include "support/namespaces.hpp"
+#include "support/random.hpp"
+
+namespace tutti::test {
+namespace {
+
+enum class Fault { kill, mismatch, abort, stop, partition, cable };
+constexpr int kFaults = 5;  // that need no emulator
+constexpr int kPeerTimeout = kSanitized ? 4 : 2;
+
+// What the job may be doing when the fault comes. With `splits`, it keeps making, using and destroying
+// children.
+enum class Phase { calls, splits, init };
+
+struct Plot {
+  explicit Plot(int run) : random{static_cast<std::uint64_t>(run)}, fault(static_cast<Fault>(run % kFaults)) {
+    if (fault == Fault::partition) path = Path::network;
+    if (fault == Fault::mismatch || fault == Fault::abort) phase = Phase::calls;
+    if (phase == Phase::init) moment /= 4;
+  }
+
+  Random random;
+  Fault fault;
+  Path path = random.pick(kPaths);
+  Phase phase = random.pick(std::array{Phase::calls, Phase::calls, Phase::splits, Phase::init});
+  int ranks = 3 + random.below(3);
+  int victim = random.below(ranks);
+  std::chrono::microseconds moment{random.below(30'000)};
+  int odd_call = random.below(20);
+};
+
+void set_link(const char* interface, const char* state) {
+  ASSERT_TRUE(std::getenv("HARNESS_NAMESPACE") != nullptr || std::getenv("SOFT_ROCE") != nullptr)
+      << "the machine's own links must stay as they are";
+  // NOLINTNEXTLINE(cert-env33-c)
+  ASSERT_EQ(std::system(fmt::format("PATH=$PATH:/usr/sbin ip link set {} {}", interface, state).c_str()), 0);
+}
+
+// One rank's part in a run.
+class Life {
+ public:
+  Life(const Plot& plot, Worker& worker) : plot_(plot), worker_(worker) {}
+
+  void live() {
+    const ncclUniqueId id = share_id(worker_);
+    if (plot_.phase == Phase::init) start_clock();
+    ncclResult_t result = ncclCommInitRank(&comm_, plot_.ranks, id, worker_.rank());
+    if (plot_.phase != Phase::init) {
+      TUTTI_MUST(result);
+      worker_.barrier();
+      start_clock();
+    }
+    for (int call = 0; result == ncclSuccess; ++call) result = step(call);
+    judge(result);
+    // Only the process that made the id can tell a rank that comes late why init has failed.
+    if (plot_.phase == Phase::init) worker_.barrier();
+    if (!is_victim() && plot_.phase != Phase::init) go_on();
+    TUTTI_MUST(ncclCommAbort(child_));
+    TUTTI_MUST(ncclCommAbort(comm_));
+  }
+
+ private:
+  [[nodiscard]] bool is_victim() const { return worker_.rank() == plot_.victim; }
+
+  void start_clock() {
+    start_ = Clock::now();
+    if (is_victim()) fate_ = std::jthread([this] { strike(); });
+  }
+
+  void strike() {
+    std::this_thread::sleep_for(plot_.moment);
+    if (plot_.fault == Fault::kill) worker_.die(SIGKILL);
+    if (plot_.fault == Fault::stop) worker_.die(SIGSTOP);
+    if (plot_.fault == Fault::abort) TUTTI_MUST(ncclCommAbort(comm_));
+    if (plot_.fault == Fault::partition) set_link("eth0", "down");
+    if (plot_.fault == Fault::cable) set_link("port1", "down");
+  }
+
+  ncclResult_t step(int number) {
+    Turn call(plot_.random, plot_.ranks);
+    if (is_victim() && plot_.fault == Fault::mismatch && number == plot_.odd_call) call.make_odd(plot_.ranks);
+    if (plot_.fault == Fault::mismatch && number == plot_.odd_call) start_ = Clock::now();
+    if (plot_.phase == Phase::splits && number % 4 == 0)
+      TUTTI_MUST(ncclCommDestroy(std::exchange(child_, nullptr)));
+    if (plot_.phase == Phase::splits && number % 4 == 1) return ncclCommSplit(comm_, 0, 0, &child_, nullptr);
+    worker_.note(fmt::format("call {}, of kind {}", number, static_cast<int>(call.kind)));
+    return make(call, child_ != nullptr ? child_ : comm_, worker_.rank(), plot_.ranks);
+  }
+
+  // The victim may blame anyone for all but a mismatch.
+  void judge(ncclResult_t result) const {
+    if (is_victim() && plot_.fault != Fault::mismatch) return;
+    const std::string text = ncclGetLastError(child_ != nullptr ? child_ : comm_);
+    fmt::print("learned: {}\n", text);
+    expect_in_time(start_, kPromise + (plot_.fault >= Fault::stop ? kPeerTimeout : 0));
+    EXPECT_EQ(result, plot_.fault == Fault::mismatch ? ncclInvalidUsage : ncclRemoteError);
+    std::string naming = fmt::format("^(nccl[A-Za-z]*: )?rank {} \\(", plot_.victim);
+    // Either end of a cable may be the first to find it cut.
+    if (plot_.fault == Fault::mismatch || plot_.fault == Fault::cable)
+      naming = fmt::format("rank {} \\(", plot_.victim);
+    if (plot_.phase == Phase::init) naming += fmt::format("|: rank {} of . never joined", plot_.victim);
+    if (plot_.phase == Phase::init && plot_.victim == 0) naming += "|the process that made commId";
+    EXPECT_THAT(text, testing::ContainsRegex(naming));
+  }
+
+  void go_on() {
+    worker_.note("shrinking");
+    ncclComm_t smaller = nullptr;
+    TUTTI_MUST(ncclCommShrink(comm_, &plot_.victim, 1, &smaller, nullptr, NCCL_SHRINK_ABORT));
+    expect_sum(smaller, plot_.ranks - 1);
+    TUTTI_MUST(ncclCommDestroy(smaller));
+  }
+
+  Plot plot_;
+  Worker& worker_;
+  ncclComm_t comm_ = nullptr;
+  ncclComm_t child_ = nullptr;
+  Clock::time_point start_;
+  std::jthread fate_;
+};
+
+class Chaos : public testing::TestWithParam<int> {};
+
+TEST_P(Chaos, EndsWithTheVictimNamedAndNoWrongResult) {
+  const Plot plot(GetParam());
+  Job job = {.ranks = plot.ranks};
+  if (plot.fault >= Fault::stop) job.environment["TUTTI_PEER_TIMEOUT"] = std::to_string(kPeerTimeout);
+  if (plot.phase == Phase::init) job.environment["TUTTI_INIT_TIMEOUT"] = std::to_string(2 * kPeerTimeout);
+  job = cpu_job(plot.path, job);
+  Namespaces namespaces;
+  if (plot.fault == Fault::partition) {
+    try {
+      namespaces.add_hosts(plot.ranks, Family::ipv4);
+    } catch (const Error& error) {
+      GTEST_SKIP() << error.what();
+    }
+    job.environment["NCCL_SOCKET_IFNAME"] = "eth0";
+    for (int rank = 0; rank < plot.ranks; ++rank)
+      job.rank_environments[rank].merge(namespaces.entry_to(rank));
+  }
+  SCOPED_TRACE(fmt::format("fault {} of rank {} of {} in phase {}, over {}", static_cast<int>(plot.fault),
+                           plot.victim, plot.ranks, static_cast<int>(plot.phase), name_of(plot.path)));
+  run(job, [&](Worker& worker) { Life(plot, worker).live(); });
+}
+
+INSTANTIATE_TEST_SUITE_P(, Chaos,
+                         testing::Range(setting("CHAOS_FIRST", 0),
+                                        setting("CHAOS_FIRST", 0) +
+                                            setting("CHAOS_RUNS", kSanitized ? 5 : 15)),
+                         testing::PrintToStringParamName());
+
+// The victim alone uses the second device. The control plane, on loopback, notices nothing.
+TEST(SoftRoce, ACutCableEndsWithItsRankNamedAndNoWrongResult) {
+  if (std::getenv("SOFT_ROCE") == nullptr) GTEST_SKIP() << "it runs under scripts/soft-roce";
+  Plot plot(setting("CHAOS_FIRST", 0));
+  plot.fault = Fault::cable;
+  plot.phase = Phase::calls;
+  plot.moment *= 100;
+  Job job =
+      cpu_job(Path::network,
+              {.ranks = plot.ranks,
+               .environment = {{"NCCL_NET", "IB"}, {"NCCL_IB_TIMEOUT", "16"}, {"NCCL_IB_RETRY_CNT", "6"}}});
+  for (int rank = 0; rank < plot.ranks; ++rank)
+    job.rank_environments[rank]["NCCL_IB_HCA"] = rank == plot.victim ? "=rxe1" : "=rxe0";
+  run(job, [&](Worker& worker) { Life(plot, worker).live(); });
+  set_link("port1", "up");
+}
+
+}  // namespace
+}  // namespace tutti::test
