@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <future>
+#include <optional>
 
 #include "api/handles.hpp"
 #include "api/rank.hpp"
@@ -60,22 +61,27 @@ Bytes random_stream(Random& random) {
   return stream;
 }
 
-// The rules of docs/failures.md, for a receiver that gives no credit.
+// The rules of docs/failures.md, for a receiver that gives no credit. Steps may overtake each other.
 Heard expected_of(std::span<const std::byte> stream) {
   Heard heard;
+  std::array<std::optional<Bytes>, kSlots> slots;
   for (bootstrap::Reader reader(stream); reader.rest().size() >= sizeof(Frame);) {
     const auto frame = reader.get<Frame>();
-    const auto taken = static_cast<std::uint32_t>(heard.slots.size());
-    const bool is_slot = frame.end == 0 && frame.step == kFirstStep + taken && taken < kSlots &&
-                         frame.notice.form <= kSlotBytes;
+    const std::uint32_t slot = frame.step - kFirstStep;
+    const bool is_slot =
+        frame.end == 0 && slot < kSlots && !slots.at(slot) && frame.notice.form <= kSlotBytes;
     heard.is_refused = !is_slot && (frame.end != 1 || frame.notice.form != 0);
     if (heard.is_refused || reader.rest().size() < frame.notice.form) break;
     const auto data = reader.get_raw(frame.notice.form);
     if (is_slot) {
-      heard.slots.emplace_back(data.begin(), data.end());
+      slots.at(slot).emplace(data.begin(), data.end());
     } else {
       heard.credits.push_back(frame.step);
     }
+  }
+  for (const std::optional<Bytes>& data : slots) {
+    if (!data) break;
+    heard.slots.push_back(*data);
   }
   return heard;
 }
@@ -138,7 +144,7 @@ TEST(BadBytes, TcpTakesWhatKeepsItsLimitsAndRefusesTheRestHoweverItIsCut) {
                                         settings};
     Random random{4};
     std::array<int, 2> verdicts{};
-    for (int round = 0; round < setting("FUZZ_ROUNDS", 300); ++round) {
+    for (int round = 0; round < setting("FUZZ_ROUNDS", 1000); ++round) {
       Listener listener(context);
       const Descriptor socket = open_data_connection(*peer);
       listener.listen(10'000);
