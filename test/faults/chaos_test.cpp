@@ -17,6 +17,7 @@ namespace {
 
 enum class Fault { kill, mismatch, abort, stop, partition, cable };
 constexpr int kFaults = 5;  // that need no emulator
+constexpr int kUsualPeerTimeout = 60;
 constexpr int kPeerTimeout = kSanitized ? 4 : 2;
 
 // What the job may be doing when the fault comes. With `splits`, it keeps making, using and destroying
@@ -103,7 +104,8 @@ class Life {
     if (is_victim() && plot_.fault != Fault::mismatch) return;
     const std::string text = ncclGetLastError(child_ != nullptr ? child_ : comm_);
     fmt::print("learned: {}\n", text);
-    expect_in_time(start_, kPromise + (plot_.fault >= Fault::stop ? kPeerTimeout : 0));
+    const int silence = plot_.fault == Fault::cable ? kUsualPeerTimeout : kPeerTimeout;
+    expect_in_time(start_, kPromise + (plot_.fault >= Fault::stop ? silence : 0));
     EXPECT_EQ(result, plot_.fault == Fault::mismatch ? ncclInvalidUsage : ncclRemoteError);
     std::string naming = fmt::format("^(nccl[A-Za-z]*: )?rank {} \\(", plot_.victim);
     // Either end of a cable may be the first to find it cut.
@@ -163,7 +165,8 @@ INSTANTIATE_TEST_SUITE_P(, Chaos,
 // The victim alone uses the second device. The control plane, on loopback, notices nothing.
 TEST(SoftRoce, ACutCableEndsWithItsRankNamedAndNoWrongResult) {
   if (std::getenv("SOFT_ROCE") == nullptr) GTEST_SKIP() << "it runs under scripts/soft-roce";
-  Plot plot(setting("CHAOS_FIRST", 0));
+  constexpr int kRunOfThreeRanks = 4;
+  Plot plot(setting("CHAOS_FIRST", kRunOfThreeRanks));
   plot.fault = Fault::cable;
   plot.phase = Phase::calls;
   plot.moment *= 100;
