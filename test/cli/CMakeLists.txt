@@ -14,3 +14,7 @@ foreach(suite Doctor Cluster Tune)
 endforeach()
 set_tests_properties(cli.cluster PROPERTIES SKIP_REGULAR_EXPRESSION "OK \\(skipped")
 set_tests_properties(cli.doctor cli.cluster cli.tune cli.run cli.bench PROPERTIES LABELS cli TIMEOUT 300)
+# It compares the speeds of links, and a sanitizer slows the healthy ones too.
+if(TUTTI_SANITIZE)
+  set_tests_properties(cli.cluster PROPERTIES DISABLED ON)
+endif()
