@@ -15,7 +15,7 @@ tutti_benchmark(planning tutti_schedule)
 # The script compiles its MPI program itself, and fails on a wrong result of either side.
 find_program(TUTTI_OPEN_MPI ompi_info)
 find_program(TUTTI_MPICXX mpicxx)
-if(TUTTI_OPEN_MPI AND TUTTI_MPICXX AND NOT TUTTI_SANITIZE)
+if(TUTTI_OPEN_MPI AND TUTTI_MPICXX)
   add_test(NAME AgainstMpi COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/against-mpi -n 3 -e 256 --batches 1
     --program $<TARGET_FILE:tutti_program>)
   set_tests_properties(AgainstMpi PROPERTIES TIMEOUT 300 PASS_REGULAR_EXPRESSION "Geometric mean of 10 cells")
