@@ -2,10 +2,12 @@
 // scenarios do, so one job runs them all, and a failure names the scenario.
 //
 // SUITE_SCENARIO=text runs only the scenarios whose names hold the text, with the calls that they make in a
-// full run. SUITE_SEED=text draws other calls, and SUITE_EFFORT=factor fewer or more.
+// full run. SUITE_SEED=text draws other calls, and SUITE_EFFORT=factor fewer or more. Under a sanitizer,
+// only a few configurations run unless SUITE_WHOLE is set.
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdlib>
 
@@ -24,6 +26,19 @@ std::string variable(const char* name, const char* otherwise) {
   const char* value = std::getenv(name);
   return value == nullptr ? otherwise : value;
 }
+
+// Between them they take each protocol and each path.
+constexpr std::array<std::string_view, 9> kUnderSanitizers = {
+    "cpu_3_threads",
+    "cpu_2_threads_staged_flags_pass_2_to_32",
+    "cpu_2_threads_tree",
+    "cpu_2_processes_p2p_ring",
+    "cpu_3_threads_ring_low_latency_flags_pass_2_to_32",
+    "cpu_2_threads_shm_locality_1_copy_mode_3_Simple",
+    "cpu_2_threads_tcp_low_latency",
+    "cpu_2_threads_tcp_simple_flags_pass_2_to_31",
+    "cpu_4_ranks_on_one_thread_tcp_and_shm_reproducible",
+};
 
 // Keeps every job to a few seconds, on two cores or on one GPU.
 double effort_of(const Configuration& configuration) {
@@ -58,6 +73,10 @@ void run_scenarios(Team& team, const Plan& plan, const std::string& wanted) {
 class Collectives : public testing::TestWithParam<Configuration> {
  protected:
   void SetUp() override {
+    if (kSanitized && std::ranges::count(kUnderSanitizers, GetParam().name) == 0 &&
+        std::getenv("SUITE_WHOLE") == nullptr) {
+      GTEST_SKIP() << "slow under a sanitizer: set SUITE_WHOLE=1";
+    }
     for (const gpu::Vendor vendor : GetParam().vendors) {
       if (!IsSkipped()) skip_without(vendor);
     }
