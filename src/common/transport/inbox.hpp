@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <mutex>
+#include <new>
 #include <utility>
 #include <vector>
 
@@ -29,6 +30,17 @@ class Inbox : Immovable {
     raise();
   }
 
+  // For a thread that has nobody to tell: if there is no memory for the item, the next take throws.
+  void put_or_spoil(Item item) {
+    const std::lock_guard lock(mutex_);
+    try {
+      items_.push_back(std::move(item));
+    } catch (const std::bad_alloc&) {
+      is_spoiled_ = true;
+    }
+    raise();
+  }
+
   void knock() {
     const std::lock_guard lock(mutex_);
     raise();
@@ -38,6 +50,7 @@ class Inbox : Immovable {
   std::vector<Item> take() {
     if (!raised_.load(std::memory_order_relaxed)) return {};
     const std::lock_guard lock(mutex_);
+    if (is_spoiled_) throw std::bad_alloc();
     eventfd_t count = 0;
     ::eventfd_read(descriptor(), &count);
     raised_.store(false, std::memory_order_relaxed);
@@ -52,6 +65,7 @@ class Inbox : Immovable {
   Descriptor signal_;
   std::mutex mutex_;
   std::vector<Item> items_;
+  bool is_spoiled_ = false;
   std::atomic<bool> raised_ = false;  // changes under the lock
 };
 

@@ -42,7 +42,8 @@ Proxy::Proxy(const Context& context, const topology::Machine& machine, Net* net,
   // The mesh outlives the proxy.
   context.mesh.on_message(bootstrap::Topic::link,
                           [weak = std::weak_ptr(inbox_)](int peer, bootstrap::Message message) {
-                            if (const auto inbox = weak.lock()) inbox->put({{peer}, std::move(message)});
+                            if (const auto inbox = weak.lock())
+                              inbox->put_or_spoil({{peer}, std::move(message)});
                           });
   thread_ = topology::start_thread_near(machine, context.device.info().pci_id, "tutti-proxy", [this] {
     try {
