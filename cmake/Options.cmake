@@ -57,6 +57,8 @@ endif()
 
 if(TUTTI_SANITIZE)
   add_compile_options(-fsanitize=${TUTTI_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  # That check makes a pipe, and so reports sound objects in a process that is out of descriptors.
+  add_compile_options(-fno-sanitize=vptr)
   add_link_options(-fsanitize=${TUTTI_SANITIZE})
 endif()
 
