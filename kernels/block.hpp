@@ -146,8 +146,9 @@ struct Block {
 
   // Wakes the peers whose streams may wait for what this block has sent.
   TUTTI_INLINE void ring_peers() {
-    if (scratch.tables.bells == nullptr || (state.status & ChannelState::has_news) == 0) return;
+    const bool has_news = (state.status & ChannelState::has_news) != 0;
     state.status &= ~ChannelState::has_news;
+    if (scratch.tables.bells == nullptr || !has_news) return;
     threads.sync();
     one_each(threads, ranks - 1, [&](int i) {
       release_fence();  // a peer that wakes must find the news

@@ -10,6 +10,15 @@
 
 namespace tutti::kernels {
 
+// The source and the destination, by index, that are the caller's buffers in a long staged call. Their bytes
+// pass once, and must not drive the slots out of the cache.
+struct Once {
+  static constexpr std::uint8_t kNone = 0xFF;
+
+  std::uint8_t source = kNone;
+  std::uint8_t destination = kNone;
+};
+
 // Addresses in the block's scratch memory.
 struct Destinations {
   std::byte* const* at;
@@ -18,49 +27,55 @@ struct Destinations {
 
 #if TUTTI_ON_GPU
 
-// `each(job)` calls job(address) for every destination, and `lead` is one of them.
+// `each(job)` calls job(address, index) for every destination, and `lead` is one of them.
 template <bool Long, class Each>
 TUTTI_INLINE void copy_to_each(Team team, const std::byte* lead, const std::byte* from, std::size_t bytes,
-                               Each each) {
+                               Once once, Each each) {
   std::uint32_t skew = low_bits(from) ^ low_bits(lead);
-  each([&](std::byte* to) { skew |= low_bits(to) ^ low_bits(lead); });
+  each([&](std::byte* to, int /*index*/) { skew |= low_bits(to) ^ low_bits(lead); });
   const Body body(low_bits(lead), skew, bytes);
   if (Long && skew % kPackBytes == 0) {
     using Deep = Tiles<kPackBytes, kLoadsInFlight>;
     Deep::walk(team, body.begin, body.end, [&](std::size_t at, int left) {
       Deep::Reader<std::uint8_t> tile;
-      tile.load_aligned(from + at, left);
-      each([&](std::byte* to) { tile.store_aligned(to + at, left); });
+      tile.load_aligned(from + at, left, once.source == 0);
+      each([&](std::byte* to, int index) { tile.store_aligned(to + at, left, index == once.destination); });
     });
   } else {
     using Shallow = Tiles<kPackBytes, Long ? kLoadsInFlight / 2 : 4>;
     Shallow::walk(team, body.begin, body.end, [&](std::size_t at, int left) {
       typename Shallow::template Reader<std::uint8_t> tile;
       tile.load(from + at, left);
-      each([&](std::byte* to) { tile.store(to + at, left); });
+      each([&](std::byte* to, int /*index*/) { tile.store(to + at, left); });
     });
   }
   Edges::walk(team, body.begin, body.end, bytes, [&](std::size_t at, int /*left*/) {
     const std::byte value = from[at];
-    each([&](std::byte* to) { to[at] = value; });
+    each([&](std::byte* to, int /*index*/) { to[at] = value; });
   });
 }
 
-TUTTI_INLINE void copy(Team team, std::byte* to, const std::byte* from, std::size_t bytes) {
-  if (to != from) copy_to_each<true>(team, to, from, bytes, [&](auto job) { job(to); });
+// `also` is a second destination, or null.
+TUTTI_INLINE void copy(Team team, std::byte* to, const std::byte* from, std::size_t bytes, Once once = {},
+                       std::byte* also = nullptr) {
+  if (to == from) return;
+  copy_to_each<true>(team, to, from, bytes, once, [&](auto job) {
+    TUTTI_NO_UNROLL
+    for (int i = 0; i < (also == nullptr || also == from ? 1 : 2); ++i) job(i == 0 ? to : also, i);
+  });
 }
 
 // The same in less code, for a few packs a thread.
 TUTTI_INLINE void copy_short(Team team, std::byte* to, const std::byte* from, std::size_t bytes) {
-  if (to != from) copy_to_each<false>(team, to, from, bytes, [&](auto job) { job(to); });
+  if (to != from) copy_to_each<false>(team, to, from, bytes, {}, [&](auto job) { job(to, 0); });
 }
 
 // Reads the source once for all destinations.
-TUTTI_INLINE void spread(Team team, Destinations to, const std::byte* from, std::size_t bytes) {
-  copy_to_each<true>(team, to.at[0], from, bytes, [&](auto job) {
+TUTTI_INLINE void spread(Team team, Destinations to, const std::byte* from, std::size_t bytes, Once once) {
+  copy_to_each<true>(team, to.at[0], from, bytes, once, [&](auto job) {
     TUTTI_NO_UNROLL
     for (int i = 0; i < to.count; ++i) {
-      if (to.at[i] != from) job(to.at[i]);
+      if (to.at[i] != from) job(to.at[i], i);
     }
   });
 }
@@ -78,7 +93,7 @@ TUTTI_INLINE void fill_with_ones(Team team, std::byte* to, std::size_t bytes) {
 #else
 
 // A run stays in the cache for all destinations.
-inline void spread(Team team, Destinations to, const std::byte* from, std::size_t bytes) {
+inline void spread(Team team, Destinations to, const std::byte* from, std::size_t bytes, Once /*once*/) {
   const auto copy_run = [&](std::size_t at, std::size_t run) {
     for (int i = 0; i < to.count; ++i) {
       if (to.at[i] != from) std::memcpy(to.at[i] + at, from + at, Runs<1>::opaque(run));
@@ -89,8 +104,10 @@ inline void spread(Team team, Destinations to, const std::byte* from, std::size_
   if (bytes > 0) copy_run(0, bytes);
 }
 
-inline void copy(Team team, std::byte* to, const std::byte* from, std::size_t bytes) {
-  spread(team, {&to, 1}, from, bytes);
+inline void copy(Team team, std::byte* to, const std::byte* from, std::size_t bytes, Once once = {},
+                 std::byte* also = nullptr) {
+  std::byte* const both[] = {to, also};
+  spread(team, {both, also == nullptr ? 1 : 2}, from, bytes, once);
 }
 
 inline void copy_short(Team team, std::byte* to, const std::byte* from, std::size_t bytes) {

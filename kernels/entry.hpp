@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "kernels/program.hpp"
 
@@ -12,9 +13,17 @@ struct alignas(8) GpuProgram {
   std::byte bytes[kGpuProgramBytes];
 };
 
+// Words that a release writes 1 to, after the data and before the flag, for peers that buffer incoming
+// writes.
+struct FlushRegisters {
+  std::size_t count;
+  std::uint32_t* at[kMaxPeers];
+};
+
 struct GpuEntry {
   const void* function;
   int threads;
+  const void* flush_registers;  // the kernel's symbol for them, if it has any
 };
 
 GpuEntry gpu_entry();

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/copy.hpp"
 #include "kernels/numbers.hpp"
 #include "kernels/tile.hpp"
 #include "kernels/types.hpp"
@@ -31,6 +32,7 @@ struct alignas(8) Fold {
   std::uint8_t destinations;
   std::uint8_t partials = 0;  // how many of the first sources are partial results rather than inputs
   std::uint8_t flags = 0;
+  Once once{};
 
   [[nodiscard]] constexpr bool has(Flag flag) const { return (flags & flag) != 0; }
   [[nodiscard]] constexpr bool divides_last() const {

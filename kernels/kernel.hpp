@@ -20,13 +20,15 @@ struct Progress {
 // The algorithms hand their operands back instead of combining them, so the code for all types and operators
 // is inlined once. Calling it would be far worse: nvcc divides the registers among the levels of calls, and
 // the loops that move the data would spill theirs.
-TUTTI_INLINE Outcome run_work(Block& block, const Work& work, int lane) {
+template <class Lane>
+TUTTI_INLINE Outcome run_work(Block& block, const Work& work, Lane own_lane) {
   if (block.state.phase == 0) {
     ++block.state.calls;
     block.state.hash = mix(block.state.hash, work.signature);
     block.state.cursor = 0;
   }
   for (;;) {
+    const int lane = own_lane();
     Combination next{};
     const Outcome outcome = work.algorithm == Algorithm::one_shot ? OneShot(block, work, lane).advance(next)
                             : work.algorithm == Algorithm::two_shot
@@ -40,7 +42,7 @@ TUTTI_INLINE Outcome run_work(Block& block, const Work& work, int lane) {
       reduce(whole(block.threads), operands, next.fold, block.ranks, next.bytes);
     } else {
       spread(whole(block.threads), {operands.destinations, next.fold.destinations}, operands.sources[0],
-             next.bytes);
+             next.bytes, next.fold.once);
     }
   }
 }
@@ -66,22 +68,24 @@ TUTTI_INLINE bool end_item(Block& block, Outcome outcome) {
   return outcome == Outcome::failed;
 }
 
-// Returns whether the block has finished.
+TUTTI_INLINE const Work* following(const Work* work) {
+  return reinterpret_cast<const Work*>(reinterpret_cast<const std::byte*>(work) + work->size);
+}
+
+// Returns whether the block has finished. What can be read again from the program is, since the loops that
+// move data need every register.
 TUTTI_INLINE bool run_part(Block& block, const std::byte* program, const Part& part) {
-  std::uint32_t offset = part.work_offset;
+  const auto* work = reinterpret_cast<const Work*>(program + part.work_offset);
+  const auto lane = [&] { return lane_of(block.channel, work->first_channel, part.channels); };
   std::uint16_t& next = block.state.item;
   TUTTI_NO_UNROLL
-  for (int item = 0; item < part.calls; ++item) {
-    const Work& work = *reinterpret_cast<const Work*>(program + offset);
-    offset += work.size;
-    if (item < next) continue;
-    const int lane = lane_of(block.channel, work.first_channel, part.channels);
-    if (lane < work.channels) {
-      const Outcome outcome = block.has_failed() ? Outcome::failed : run_work(block, work, lane);
-      if (outcome == Outcome::yielded) return false;
-      if (end_item(block, outcome)) poison(block, work, lane);
-    }
-    ++next;
+  for (int item = 0; item < least(next, part.calls); ++item) work = following(work);
+  TUTTI_NO_UNROLL
+  for (; next < part.calls; ++next, work = following(work)) {
+    if (lane() >= work->channels) continue;
+    const Outcome outcome = block.has_failed() ? Outcome::failed : run_work(block, *work, lane);
+    if (outcome == Outcome::yielded) return false;
+    if (end_item(block, outcome)) poison(block, *work, lane());
   }
   if (part.queues == 0 || next > part.calls) return true;
   const Transfers transfers(block, program, part);
@@ -105,11 +109,12 @@ TUTTI_INLINE const Part& part_of(const std::byte* program, int which) {
   return reinterpret_cast<const Part*>(program + sizeof(Preamble))[which];
 }
 
-// Runs the launch's block number `index`. `fetch()` gives the program, or a copy that is whole at the next
+// Runs one of the launch's blocks. `fetch()` gives the program, or a copy that is whole at the next
 // barrier.
 template <class Fetch>
-TUTTI_INLINE Progress run_block(const Threads& threads, Scratch& scratch, const std::byte* program, int index,
-                                Pass pass, Fetch fetch) {
+TUTTI_INLINE Progress run_block(const Threads& threads, Scratch& scratch, const std::byte* program,
+                                Start start, Pass pass, Fetch fetch) {
+  int index = start.block;
   int which = 0;
   for (; index >= part_of(program, which).blocks; ++which) index -= part_of(program, which).blocks;
   const Part& part = part_of(program, which);
@@ -124,7 +129,7 @@ TUTTI_INLINE Progress run_block(const Threads& threads, Scratch& scratch, const 
       });
   if (block.is_leader()) scratch.seat = {part.rank, part.ranks, channel, pass};
   const std::byte* nearby = fetch();
-  if (!pass.resumes) block.state.item = 0;
+  if (!pass.resumes) block.state.item = start.item;
   const std::uint32_t moves = block.state.moves;
   threads.sync();
 

@@ -4,6 +4,7 @@
 //   load_word, store_word   order nothing on a GPU, so each word must carry its own flag
 //   release_fence           orders the block's accesses up to its last barrier before later store_words
 //   acquire_word            pairs with that fence, and orders the block's accesses after its next barrier
+// load_once and store_once are plain accesses whose lines the caches give up first.
 // ThreadSanitizer ignores fences, so on the host every word is itself an acquire or a release.
 #pragma once
 
@@ -12,6 +13,8 @@
 
 #if defined(__HIP__)
 #include <hip/hip_runtime.h>
+
+#include "kernels/entry.hpp"
 #endif
 
 #if defined(__CUDACC__) || defined(__HIP__)
@@ -65,18 +68,86 @@ TUTTI_INLINE void store_words(WordPair* pair, WordPair value) {
   store_word(&pair->first, value.first);
   store_word(&pair->second, value.second);
 }
+TUTTI_INLINE void drain_stores() {
+#if defined(__GFX12__)
+  asm volatile("s_wait_storecnt 0x0" ::: "memory");
+#elif defined(__GFX10__) || defined(__GFX11__)
+  asm volatile("s_waitcnt_vscnt null, 0x0" ::: "memory");
+#else
+  asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+#endif
+}
+
+// The host fills it in once. Only kernel.cu has this definition.
+__constant__ FlushRegisters flush_registers;
+#define TUTTI_FLUSH_REGISTERS &::tutti::kernels::flush_registers
+
 TUTTI_INLINE void release_fence() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
   // Some versions of clang drop the wait that must follow the fence's cache write-back.
-  asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+  drain_stores();
+  TUTTI_NO_UNROLL
+  for (std::size_t i = 0; i < flush_registers.count; ++i) {
+    __hip_atomic_store(flush_registers.at[i], 1U, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
+    drain_stores();
+  }
 }
-// The clock ticks at 25 MHz, or at 100 MHz on MI300, where the kernels' time bounds are thus a quarter.
-TUTTI_INLINE std::uint64_t nanoseconds() { return __builtin_amdgcn_s_memrealtime() * 40; }
-// A barrier alone does not wait for a wavefront's global stores, which another's fence must then cover.
-TUTTI_INLINE void drain_stores() { asm volatile("s_waitcnt vmcnt(0)" ::: "memory"); }
 
-TUTTI_INLINE int thread_index() { return static_cast<int>(threadIdx.x); }
+TUTTI_INLINE std::uint64_t nanoseconds() {
+#if defined(__GFX11__) || defined(__GFX12__)
+  constexpr int kGetRealTime = 0x83;
+  std::uint64_t ticks;
+  asm volatile("s_sendmsg_rtn_b64 %0, %1\n\ts_waitcnt lgkmcnt(0)" : "=s"(ticks) : "n"(kGetRealTime));
+  return ticks * 10;
+#elif defined(__gfx942__) || defined(__gfx950__)
+  return __builtin_amdgcn_s_memrealtime() * 10;
+#else
+  return __builtin_amdgcn_s_memrealtime() * 40;
+#endif
+}
+
+// Built-ins take the place of HIP's functions, so that the kernel needs no device library.
+TUTTI_INLINE int thread_index() {
+  auto index = static_cast<int>(__builtin_amdgcn_workitem_id_x());
+  asm volatile("" : "+v"(index));  // as for nvcc below
+  __builtin_assume(index >= 0 && index < kBlockThreads);
+  return index;
+}
+TUTTI_INLINE int block_index() { return static_cast<int>(__builtin_amdgcn_workgroup_id_x()); }
+
+// A barrier alone does not wait for a wavefront's global stores, which another's fence must then cover.
+TUTTI_INLINE void barrier() {
+  drain_stores();
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+TUTTI_INLINE bool barrier_and(bool vote) {
+  // A byte for each 32 threads, whichever size a wavefront has.
+  __shared__ std::uint64_t dissent;
+  static_assert(kBlockThreads == 32 * sizeof dissent);
+  reinterpret_cast<std::uint8_t*>(&dissent)[thread_index() / 32] = __ballot(!vote) != 0;
+  barrier();
+  const bool unanimous = dissent == 0;
+  barrier();
+  return unanimous;
+}
+// Taking the address of an argument would copy it to each thread's private memory.
+template <class T>
+TUTTI_INLINE const T& in_place(const T& /*first_argument*/) {
+  return *(const T*)__builtin_amdgcn_kernarg_segment_ptr();  // only a C cast changes the address space
+}
 TUTTI_INLINE const std::byte* generic(const std::byte* address) { return address; }
+
+using Vector = std::uint32_t __attribute__((ext_vector_type(4)));
+TUTTI_INLINE uint4 load_once(const uint4* pack) {
+  const Vector value = __builtin_nontemporal_load(reinterpret_cast<const Vector*>(pack));
+  return {value.x, value.y, value.z, value.w};
+}
+TUTTI_INLINE void store_once(uint4* pack, uint4 value) {
+  __builtin_nontemporal_store(Vector{value.x, value.y, value.z, value.w}, reinterpret_cast<Vector*>(pack));
+}
 
 #define TUTTI_NATIVE_HALF 1
 TUTTI_INLINE float native_from_half(std::uint16_t bits) { return __builtin_bit_cast(_Float16, bits); }
@@ -123,7 +194,10 @@ TUTTI_INLINE std::uint64_t nanoseconds() {
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
   return now;
 }
-TUTTI_INLINE void drain_stores() {}
+#define TUTTI_FLUSH_REGISTERS nullptr
+TUTTI_INLINE int block_index() { return static_cast<int>(blockIdx.x); }
+TUTTI_INLINE void barrier() { __syncthreads(); }
+TUTTI_INLINE bool barrier_and(bool vote) { return __syncthreads_and(vote) != 0; }
 // Volatile, or the compiler computes all that follows from it ahead of every loop, and keeps it in registers.
 TUTTI_INLINE int thread_index() {
   auto index = static_cast<int>(threadIdx.x);
@@ -131,11 +205,18 @@ TUTTI_INLINE int thread_index() {
   __builtin_assume(index >= 0 && index < kBlockThreads);
   return index;
 }
+template <class T>
+TUTTI_INLINE const T& in_place(const T& first_argument) {
+  return first_argument;
+}
 // Hides that an address is in the kernel's arguments, whose own cache serves one address at a time.
 TUTTI_INLINE const std::byte* generic(const std::byte* address) {
   asm("" : "+l"(address));
   return address;
 }
+
+TUTTI_INLINE uint4 load_once(const uint4* pack) { return __ldcs(pack); }
+TUTTI_INLINE void store_once(uint4* pack, uint4 value) { __stcs(pack, value); }
 
 // The conversions give the canonical NaN by themselves.
 #define TUTTI_NATIVE_HALF 1
@@ -169,14 +250,8 @@ inline constexpr int kPatientPolls = 1024;
 struct Threads {
   [[nodiscard]] TUTTI_INLINE int index() const { return thread_index(); }
   [[nodiscard]] TUTTI_INLINE int count() const { return kBlockThreads; }
-  TUTTI_INLINE void sync() const {
-    drain_stores();
-    __syncthreads();
-  }
-  [[nodiscard]] TUTTI_INLINE bool all(bool vote) const {
-    drain_stores();
-    return __syncthreads_and(vote) != 0;
-  }
+  TUTTI_INLINE void sync() const { barrier(); }
+  [[nodiscard]] TUTTI_INLINE bool all(bool vote) const { return barrier_and(vote); }
   [[nodiscard]] TUTTI_INLINE bool any(bool vote) const { return !all(!vote); }
 };
 

@@ -22,9 +22,9 @@ struct Pass {
   bool quiet;  // the caller retries at once, so a wait that ends the pass is no stall yet
 };
 
-// What a launch's blocks try first. With any but `none`, the program starts as a ShotProgram or an
-// ErrandProgram.
-enum class Shortcut : std::uint8_t { none, shot, errands };
+// What a launch's blocks try first. With any but `none`, the program starts as a ShotProgram, an
+// ErrandProgram or a RelayProgram.
+enum class Shortcut : std::uint8_t { none, shots, errands, relay };
 
 struct alignas(8) Preamble {
   std::uint32_t words;  // the program's size, in units of 8 bytes
@@ -153,17 +153,15 @@ struct Transfer {
 static_assert(sizeof(Transfer) == 48);
 
 inline constexpr int kShortShotRanks = 8;
-inline constexpr std::uint32_t kShortShotBytes =
-    2 << 10;  // of a share: a line for each thread of a GPU's block
+// Of a share: a line for each thread of a GPU's block.
+inline constexpr std::uint32_t kShortShotBytes = 2 << 10;
 
+// The works follow. If there are several, so does a word for each channel, with a bit for each work that uses
+// it.
 struct ShotProgram {
   Preamble preamble;
   Part part;
-  std::uint32_t area_bytes;
-  std::uint16_t place_bytes;  // between the senders' data in an inbox
-  std::uint8_t senders;       // a bit per rank
-  std::uint8_t receivers;
-  Work work;
+  std::uint64_t area_bytes;
   std::byte* arenas[kShortShotRanks];  // by distance from this rank
 };
 
@@ -188,6 +186,28 @@ struct ErrandProgram {
   Preamble preamble;
   Part part;
   LinkState* links;
+};
+
+// Of a slice: four for each thread of a GPU's block. A copy counts 4 bytes as one.
+inline constexpr std::uint32_t kRelayElements = 1024;
+
+// The one work follows. Its steps take one round, and use two ends of links.
+struct RelayProgram {
+  Preamble preamble;
+  Part part;
+  LinkState* links;
+  std::uint32_t receiving_end;  // among a channel's
+  std::uint32_t sending_end;
+  // What share_of gives, in 32 bits: how far each chunk moves a share in the count, and further in a buffer.
+  std::uint32_t count_stride;
+  std::uint32_t input_stride;
+  std::uint32_t output_stride;
+};
+
+// Where a block begins, which a shortcut may change.
+struct Start {
+  int block;
+  std::uint16_t item = 0;
 };
 
 // What Device::launch takes.

@@ -48,8 +48,8 @@ TUTTI_INLINE void with_format(DataType type, Job job) {
 template <class Format>
 TUTTI_INLINE void fold_body(Team team, const Operands& operands, Fold fold, std::uint32_t ranks, Body body) {
   constexpr int kSize = sizeof(typename Format::Bits);
-  // Accumulators take 16 registers, or 32 for the 16-bit types.
-  using Tiling = Tiles<kPackBytes / kSize, kSize == 1 ? 1 : 4>;
+  // Accumulators take 16 registers, or 24 for the 16-bit types.
+  using Tiling = Tiles<kPackBytes / kSize, kSize == 1 ? 1 : kSize == 2 ? 3 : 4>;
   Tiling::walk(team, body.begin / kSize, body.end / kSize, [&](std::size_t at, int left) {
     TileFold<Format, Tiling>(operands, fold, ranks, at, left).run();
   });
@@ -84,7 +84,9 @@ TUTTI_INLINE void sum_body(Team team, const Operands& operands, Fold fold, std::
       Packs tiles[Batch] = {};
       TUTTI_UNROLL
       for (int s = 0; s < Batch; ++s) {
-        if (first + s < fold.sources) tiles[s].load_aligned(operands.sources[first + s] + at, left);
+        if (first + s < fold.sources)
+          tiles[s].load_aligned(operands.sources[first + s] + at, left,
+                                Depth > 1 && first + s == fold.once.source);
       }
       TUTTI_UNROLL
       for (int s = 0; s < Batch; ++s) {
@@ -98,7 +100,8 @@ TUTTI_INLINE void sum_body(Team team, const Operands& operands, Fold fold, std::
     Packs result;
     each([&](int i) { result.set(i, Format::narrow(total[i])); });
     TUTTI_NO_UNROLL
-    for (int d = 0; d < fold.destinations; ++d) result.store_aligned(operands.destinations[d] + at, left);
+    for (int d = 0; d < fold.destinations; ++d)
+      result.store_aligned(operands.destinations[d] + at, left, Depth > 1 && d == fold.once.destination);
   });
 }
 

@@ -1,9 +1,9 @@
-// The smallest calls spend their time on instructions, not on memory. So when a launch holds only such a
-// call, the host marks it, and its blocks first try a few straight lines of code.
+// The smallest calls spend their time on instructions, not on memory. So when a launch holds only such
+// calls, the host marks it, and its blocks first try a few straight lines of code.
 //
-// A shortcut speaks the same protocol as the full algorithm, and changes no state until it has succeeded. If
-// it meets anything unusual, a long wait included, the block starts afresh on the full one. Sending the same
-// words twice does no harm.
+// A shortcut speaks the same protocol as the full algorithm, and changes no state until an exchange has
+// succeeded. If it meets anything unusual, a long wait included, the full one starts that exchange afresh.
+// Sending the same words twice does no harm.
 #pragma once
 
 #include <cstddef>
@@ -12,40 +12,25 @@
 #include "kernels/link.hpp"
 #include "kernels/program.hpp"
 #include "kernels/reduce.hpp"
+#include "kernels/relay.hpp"
 
 namespace tutti::kernels {
-
-inline constexpr int kShortcutPolls = TUTTI_ON_GPU ? 2048 : 64;
-
-// Whether `ready()` comes to hold on every thread in time.
-template <class Ready>
-TUTTI_INLINE bool soon(const Threads& threads, Ready ready) {
-  bool mine = false;
-  TUTTI_NO_UNROLL
-  for (int polls = 0; polls < kShortcutPolls; ++polls) {
-    mine = mine || ready();
-    if (threads.all(mine)) return true;
-    relax();
-  }
-  return false;
-}
 
 // One shot for up to `Ranks` ranks. A thread carries one line of each rank, in registers.
 template <int Ranks>
 class ShortShot {
  public:
-  TUTTI_INLINE ShortShot(const Threads& threads, const ShotProgram& program, int channel)
+  TUTTI_INLINE ShortShot(const Threads& threads, const ShotProgram& program, const Work& work, int channel)
       : threads_(threads),
         program_(program),
-        work_(program.work),
+        work_(work),
         channel_(channel),
-        begin_(channel * static_cast<std::uint32_t>(work_.share_bytes)),
+        begin_(lane_of(channel, work.first_channel, program.part.channels) *
+               static_cast<std::uint32_t>(work_.share_bytes)),
         end_(least(begin_ + static_cast<std::uint32_t>(work_.share_bytes),
                    static_cast<std::uint32_t>(work_.bytes))) {}
 
-  TUTTI_INLINE bool run() {
-    ChannelState& stored = program_.part.state->channels[channel_];
-    const ChannelState state = stored;
+  TUTTI_INLINE bool run(ChannelState& state) {
     epoch_ = state.epoch;
     hash_ = mix(state.hash, work_.signature);
     Line lines[kLinesPerThread];
@@ -67,11 +52,9 @@ class ShortShot {
     if (!arrived) return false;
 
     if (gets_result(rank())) each_line([&](int i, std::uint32_t at) { finish(lines[i], at); });
-    if (threads_.index() == 0) {
-      stored.calls = state.calls + 1;
-      stored.hash = hash_;
-      stored.epoch = epoch_ + 1;
-    }
+    ++state.calls;
+    state.hash = hash_;
+    ++state.epoch;
     return true;
   }
 
@@ -90,16 +73,20 @@ class ShortShot {
     return rank() + distance - (rank() + distance < ranks() ? 0 : ranks());
   }
   [[nodiscard]] TUTTI_INLINE bool is(Collective collective) const { return work_.collective == collective; }
-  [[nodiscard]] TUTTI_INLINE bool gives(int sender) const { return (program_.senders >> sender & 1) != 0; }
+  [[nodiscard]] TUTTI_INLINE bool gives(int sender) const {
+    return !is(Collective::broadcast) || sender == work_.root;
+  }
   [[nodiscard]] TUTTI_INLINE bool gets_result(int receiver) const {
-    return (program_.receivers >> receiver & 1) != 0;
+    return !is(Collective::reduce) || receiver == work_.root;
   }
   [[nodiscard]] TUTTI_INLINE Mailbox& mailbox(int distance) const {
-    return *reinterpret_cast<Mailbox*>(program_.arenas[distance] +
-                                       std::size_t{channel_ * program_.area_bytes});
+    return *reinterpret_cast<Mailbox*>(
+        program_.arenas[distance] + std::size_t{channel_ * static_cast<std::uint32_t>(program_.area_bytes)});
   }
   [[nodiscard]] TUTTI_INLINE WordPair* line_at(int distance, int sender, std::uint32_t at) const {
-    const std::uint32_t place = sender * program_.place_bytes + at - begin_;
+    const std::uint32_t place =
+        (is(Collective::broadcast) ? 0 : sender * static_cast<std::uint32_t>(work_.share_bytes)) + at -
+        begin_;
     return reinterpret_cast<WordPair*>(mailbox(distance).inbox[epoch_ % 2] +
                                        std::size_t{place * (kLineBytes / kLineData)});
   }
@@ -157,7 +144,7 @@ class ShortShot {
   TUTTI_INLINE void push(const Line& line, std::uint32_t at) const {
     if (!gives(rank())) return;
     each_rank([&](int distance) {
-      if (distance == 0 || (is(Collective::reduce) && peer_at(distance) != work_.root)) return;
+      if (distance == 0 || !gets_result(peer_at(distance))) return;
       store_words(line_at(distance, rank(), at), to_line(line.data[distance], epoch_));
     });
   }
@@ -182,7 +169,9 @@ class ShortShot {
       return each_rank([&](int sender) { write_output(sender, at, line.data[sender]); });
     std::uint64_t result = 0;
     if (is(Collective::broadcast)) {
-      each_rank([&](int sender) { result = sender == work_.root ? line.data[sender] : result; });
+      // A choice would become an index, which takes the line out of the registers.
+      each_rank(
+          [&](int sender) { result |= line.data[sender] & (sender == work_.root ? ~std::uint64_t{0} : 0); });
       if (rank() == work_.root && work_.input == work_.output) return;
     } else if (work_.type == DataType::float32) {
       result = sum<Float32>(line);
@@ -224,6 +213,37 @@ class ShortShot {
   std::uint32_t epoch_ = 0;
   std::uint32_t hash_ = 0;
 };
+
+TUTTI_INLINE bool run_shot(const Threads& threads, const ShotProgram& program, const Work& work, int channel,
+                           ChannelState& state) {
+  const int ranks = program.part.ranks;
+  const bool done = ranks == 2   ? ShortShot<2>(threads, program, work, channel).run(state)
+                    : ranks <= 4 ? ShortShot<4>(threads, program, work, channel).run(state)
+                                 : ShortShot<kShortShotRanks>(threads, program, work, channel).run(state);
+  // Only after the shot's barrier, by which every thread has read the state.
+  if (done && threads.index() == 0) {
+    ChannelState& stored = program.part.state->channels[channel];
+    stored.calls = state.calls;
+    stored.hash = state.hash;
+    stored.epoch = state.epoch;
+  }
+  return done;
+}
+
+TUTTI_INLINE bool run_shots(const Threads& threads, const ShotProgram& program, int channel,
+                            ChannelState state, Start& start) {
+  const auto* works = reinterpret_cast<const Work*>(&program + 1);
+  TUTTI_NO_UNROLL
+  for (std::uint64_t items = reinterpret_cast<const std::uint64_t*>(works + program.part.calls)[channel];
+       items != 0; items &= items - 1) {
+    const auto low = static_cast<std::uint32_t>(items);
+    start.item = low != 0 ? lowest_bit(low) : 32 + lowest_bit(items >> 32);
+    const bool done = run_shot(threads, program, works[start.item], channel, state);
+    threads.sync();
+    if (!done) return false;
+  }
+  return true;
+}
 
 // At most one send and one receive, each of which fits a slot's lines.
 TUTTI_INLINE bool run_errand(const Threads& threads, const ErrandProgram& program, const Errand& errand) {
@@ -272,19 +292,28 @@ TUTTI_INLINE bool run_errand(const Threads& threads, const ErrandProgram& progra
   return true;
 }
 
-// Returns whether the launch's block number `index` has finished. If not, `index` is the block for run_block.
-TUTTI_INLINE bool try_shortcut(const Threads& threads, const std::byte* program, int& index) {
+// Returns whether the block has finished. If not, `start` is for run_block, which also explains `fetch`.
+template <class Fetch>
+TUTTI_INLINE bool try_shortcut(const Threads& threads, const std::byte* program, Start& start, Fetch fetch) {
   const Shortcut shortcut = reinterpret_cast<const Preamble*>(program)->shortcut;
-  if (shortcut == Shortcut::shot) {
+  if (shortcut == Shortcut::shots) {
     const auto& shot = *reinterpret_cast<const ShotProgram*>(program);
-    if (shot.part.ranks == 2) return ShortShot<2>(threads, shot, index).run();
-    return shot.part.ranks <= 4 ? ShortShot<4>(threads, shot, index).run()
-                                : ShortShot<kShortShotRanks>(threads, shot, index).run();
+    const int channel = shot.part.first_channel + start.block;
+    ChannelState state = shot.part.state->channels[channel];
+    if (shot.part.calls == 1)
+      return run_shot(threads, shot, *reinterpret_cast<const Work*>(&shot + 1), channel, state);
+    const std::byte* nearby = fetch();
+    threads.sync();
+    return run_shots(threads, *reinterpret_cast<const ShotProgram*>(nearby), channel, state, start);
   }
+  // The vote publishes the state that the relay leaves. It also shows nvcc that the threads are together
+  // again, without which all that follows needs more registers.
+  if (shortcut == Shortcut::relay)
+    return threads.all(run_relay(threads, *reinterpret_cast<const RelayProgram*>(program), start.block));
   if (shortcut != Shortcut::errands) return false;
   const auto& errands = *reinterpret_cast<const ErrandProgram*>(program);
-  const Errand& errand = reinterpret_cast<const Errand*>(&errands + 1)[index];
-  index = errand.channel - errands.part.first_channel;
+  const Errand& errand = reinterpret_cast<const Errand*>(&errands + 1)[start.block];
+  start.block = errand.channel - errands.part.first_channel;
   return run_errand(threads, errands, errand);
 }
 

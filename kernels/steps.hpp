@@ -9,8 +9,41 @@
 
 namespace tutti::kernels {
 
+TUTTI_INLINE int route_of(const Schedule& schedule, int channel) {
+  return schedule.routes == 1 ? 0 : channel % schedule.routes;
+}
+
+TUTTI_INLINE const Step* steps_of(const Schedule& schedule, int route) {
+  return reinterpret_cast<const Step*>(&schedule + 1) + route * schedule.steps;
+}
+
+TUTTI_INLINE std::uint32_t chunk_of(const Schedule& schedule, int route, const Step& step,
+                                    std::uint32_t repeat) {
+  const std::uint32_t position = step.chunk - repeat + (step.chunk >= repeat ? 0 : schedule.chunks);
+  return schedule.orders == nullptr ? position : schedule.orders[route * schedule.chunks + position];
+}
+
 class Steps {
  public:
+  enum Phase : std::uint8_t { kFresh, kWaiting, kCombined };
+
+  // What the state's cursor holds.
+  struct Position {
+    std::uint32_t round;
+    std::uint32_t repeat;
+    std::uint32_t step;
+    std::uint32_t slice;
+
+    TUTTI_INLINE explicit Position(std::uint64_t cursor)
+        : round(cursor >> 32),
+          repeat(cursor >> 12 & 0xFFFFF),
+          step(cursor >> 4 & 0xFF),
+          slice(cursor & 0xF) {}
+    [[nodiscard]] TUTTI_INLINE std::uint64_t cursor() const {
+      return std::uint64_t{round} << 32 | (repeat << 12 | step << 4 | slice);
+    }
+  };
+
   TUTTI_INLINE Steps(Block& block, const Work& work, int lane)
       : block_(block), work_(work), schedule_(*reinterpret_cast<const Schedule*>(&work + 1)), lane_(lane) {}
 
@@ -36,28 +69,6 @@ class Steps {
   }
 
  private:
-  enum Phase : std::uint8_t { kFresh, kWaiting, kCombined };
-
-  // A bit per end of a link: first the receiving end of each role, then the sending ends.
-  using Ends = std::uint32_t;
-
-  // What the state's cursor holds.
-  struct Position {
-    std::uint32_t round;
-    std::uint32_t repeat;
-    std::uint32_t step;
-    std::uint32_t slice;
-
-    TUTTI_INLINE explicit Position(std::uint64_t cursor)
-        : round(cursor >> 32),
-          repeat(cursor >> 12 & 0xFFFFF),
-          step(cursor >> 4 & 0xFF),
-          slice(cursor & 0xF) {}
-    [[nodiscard]] TUTTI_INLINE std::uint64_t cursor() const {
-      return std::uint64_t{round} << 32 | (repeat << 12 | step << 4 | slice);
-    }
-  };
-
   // One step on one slice.
   struct Move {
     Step step;
@@ -66,19 +77,18 @@ class Steps {
     std::uint32_t bytes_out;
   };
 
+  // A bit per end of a link: first the receiving end of each role, then the sending ends.
+  using Ends = std::uint32_t;
+
   static constexpr std::size_t kOutgoingStage = std::size_t{kMaxStepReceives} * kMaxLinkLineData;
   static_assert(kOutgoingStage + kMaxLinkLineData <= kInboxData);
 
-  TUTTI_INLINE static Ends ends_of(const Step& step) {
-    return step.receives | Ends{step.sends} << kLinkRoles;
-  }
+  TUTTI_INLINE static Ends sending_ends(const Step& step) { return Ends{step.sends} << kLinkRoles; }
+  TUTTI_INLINE static Ends ends_of(const Step& step) { return step.receives | sending_ends(step); }
   TUTTI_INLINE static bool is_sending(int end) { return end >= kLinkRoles; }
-  [[nodiscard]] TUTTI_INLINE int route() const {
-    return schedule_.routes == 1 ? 0 : block_.channel % schedule_.routes;
-  }
-  [[nodiscard]] TUTTI_INLINE const Step& step_at(int i) const {
-    return reinterpret_cast<const Step*>(&schedule_ + 1)[route() * schedule_.steps + i];
-  }
+
+  [[nodiscard]] TUTTI_INLINE int route() const { return route_of(schedule_, block_.channel); }
+  [[nodiscard]] TUTTI_INLINE const Step& step_at(int i) const { return steps_of(schedule_, route())[i]; }
   [[nodiscard]] TUTTI_INLINE LinkState& link(int end) const { return block_.scratch.links[end]; }
   [[nodiscard]] TUTTI_INLINE int table_index(int end) const {
     return schedule_link(block_.channel, 0, false) + end;
@@ -99,6 +109,7 @@ class Steps {
     });
   }
 
+  // On every thread.
   template <class Job>
   TUTTI_INLINE static void each_bit(Ends ends, Job job) {
     TUTTI_NO_UNROLL
@@ -163,9 +174,7 @@ class Steps {
 
   [[nodiscard]] TUTTI_INLINE Move move_at(Position at) const {
     const Step step = step_at(at.step);
-    const std::uint32_t back = at.repeat;
-    std::uint32_t chunk = step.chunk >= back ? step.chunk - back : step.chunk + schedule_.chunks - back;
-    if (schedule_.orders != nullptr) chunk = schedule_.orders[route() * schedule_.chunks + chunk];
+    const std::uint32_t chunk = chunk_of(schedule_, route(), step, at.repeat);
     const std::uint64_t slice = (at.round - std::uint64_t{step.lag}) * schedule_.slices + at.slice;
     const Range range =
         share_of(work_, chunk, lane_).slice(slice * schedule_.slice_bytes, schedule_.slice_bytes);
@@ -209,6 +218,7 @@ class Steps {
     std::byte* staging = block_.scratch.staging;
     const std::uint8_t flags = move.step.flags;
     Fold fold = {work_.type, work_.op, 0, 0};
+    const bool is_long = work_.share_bytes > schedule_.slice_bytes * std::uint64_t{schedule_.slices};
     const auto source = [&](const std::byte* address) {
       if (block_.is_leader()) operands.sources[fold.sources] = address;
       ++fold.sources;
@@ -225,11 +235,15 @@ class Steps {
     fold.partials = fold.sources;
     if ((flags & Step::reads_input) != 0) {
       if (block_.is_leader()) operands.scalars[fold.sources] = scalar_of(work_);
+      if (is_long) fold.once.source = fold.sources;
       source(work_.input + move.range.input);
     }
-    if ((flags & Step::writes_output) != 0) destination(work_.output + move.range.output);
+    if ((flags & Step::writes_output) != 0) {
+      if (is_long && (flags & Step::partial) == 0) fold.once.destination = 0;
+      destination(work_.output + move.range.output);
+    }
     bool staged = false;
-    each_bit(Ends{move.step.sends} << kLinkRoles, [&](int end, int /*nth*/) {
+    each_bit(sending_ends(move.step), [&](int end, int /*nth*/) {
       fits_lines(link(end), move.bytes_out) ? static_cast<void>(staged = true)
                                             : destination(slot_of(link(end)));
     });
@@ -269,7 +283,7 @@ class Steps {
   }
 
   TUTTI_INLINE void send_staged(const Move& move) const {
-    each_bit(Ends{move.step.sends} << kLinkRoles, [&](int end, int /*nth*/) {
+    each_bit(sending_ends(move.step), [&](int end, int /*nth*/) {
       if (!fits_lines(link(end), move.bytes_out)) return;
       send_lines(whole(block_.threads), lines_of(link(end)), block_.scratch.staging + kOutgoingStage,
                  static_cast<int>(move.bytes_out), link(end).step);

@@ -48,4 +48,19 @@ TUTTI_INLINE void one_each_apart(const Threads& threads, int jobs, Job job) {
   for (int i = index; i < jobs; i += threads.count()) job(i);
 }
 
+inline constexpr int kShortcutPolls = TUTTI_ON_GPU ? 2048 : 64;
+
+// Whether `ready()` comes to hold on every thread before a shortcut should give up.
+template <class Ready>
+TUTTI_INLINE bool soon(const Threads& threads, Ready ready) {
+  bool mine = false;
+  TUTTI_NO_UNROLL
+  for (int polls = 0; polls < kShortcutPolls; ++polls) {
+    mine = mine || ready();
+    if (threads.all(mine)) return true;
+    relax();
+  }
+  return false;
+}
+
 }  // namespace tutti::kernels

@@ -61,11 +61,15 @@ TUTTI_INLINE void store_skewed(std::byte* to, uint4 pack) {
 template <class T, int Group, int Depth>
 class Tile {
  public:
-  TUTTI_INLINE void load_aligned(const std::byte* from, int left) {
-    TUTTI_UNROLL
-    for (int p = 0; p < kPacks; ++p) {
-      put(p, is_inside(p, left) ? *reinterpret_cast<const uint4*>(from + offset(p)) : uint4{0, 0, 0, 0});
-    }
+  TUTTI_INLINE void load_aligned(const std::byte* from, int left, bool once = false) {
+    const auto each = [&](auto load_pack) {
+      TUTTI_UNROLL
+      for (int p = 0; p < kPacks; ++p)
+        put(p, is_inside(p, left) ? load_pack(reinterpret_cast<const uint4*>(from + offset(p)))
+                                  : uint4{0, 0, 0, 0});
+    };
+    once ? each([](const uint4* pack) { return load_once(pack); })
+         : each([](const uint4* pack) { return *pack; });
   }
 
   // From an address that is no multiple of 4, it reads up to 3 bytes past a group.
@@ -83,7 +87,10 @@ class Tile {
     }
   }
 
-  TUTTI_INLINE void store_aligned(std::byte* to, int left) const {
+  TUTTI_INLINE void store_aligned(std::byte* to, int left, bool once = false) const {
+    if (once)
+      return each_pack(to, left,
+                       [](std::byte* at, uint4 pack) { store_once(reinterpret_cast<uint4*>(at), pack); });
     each_pack(to, left, [](std::byte* at, uint4 pack) { *reinterpret_cast<uint4*>(at) = pack; });
   }
 

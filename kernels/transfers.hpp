@@ -43,6 +43,8 @@ class Transfers {
   // As a link's offset: the sender has offered its share, and waits until the receiver has read it.
   static constexpr std::uint64_t kLent = ~std::uint64_t{0};
 
+  static constexpr std::uint64_t kLongLocalShare = 1 << 20;
+
   template <class Each>
   TUTTI_INLINE void each_queue(Each each) const {
     one_each_apart(block_.threads, part_.queues, each);
@@ -66,6 +68,11 @@ class Transfers {
   [[nodiscard]] TUTTI_INLINE const Transfer& current(int q) const { return transfer_at(q, link(q).transfer); }
   [[nodiscard]] TUTTI_INLINE Range share(int q, const Transfer& transfer) const {
     return Range{0, 0, transfer.bytes}.slice(lane(q) * transfer.share_bytes, transfer.share_bytes);
+  }
+
+  // Whether the current transfer uses a slot twice.
+  [[nodiscard]] TUTTI_INLINE bool is_long(int q) const {
+    return current(q).share_bytes > std::uint64_t{link(q).end.slot_bytes} * link(q).end.slot_count;
   }
 
   // Calls each(transfer, share) on every thread, for this block's shares in the chosen directions.
@@ -113,7 +120,7 @@ class Transfers {
         each_share([](Direction direction) { return direction == Direction::local; },
                    [&](const Transfer& transfer, const Range& range) {
                      copy(whole(block_.threads), transfer.data + range.output, transfer.source + range.input,
-                          range.bytes);
+                          range.bytes, range.bytes > kLongLocalShare ? Once{0, 0} : Once{});
                    });
         block_.state.phase = 1;
       }
@@ -197,7 +204,10 @@ class Transfers {
       const int q = lowest_bit(rest);
       Job& job = block_.scratch.jobs[q];
       if (job.kind == Kind::copy) {
-        copy(team, job.to, job.from, job.bytes);
+        const Once once = job.offered || !is_long(q) ? Once{}
+                          : is_sending(q)            ? Once{.source = 0}
+                                                     : Once{.destination = 0};
+        copy(team, job.to, job.from, job.bytes, once);
       } else if (job.kind == Kind::send_lines) {
         send_lines(team, job.to, job.from, static_cast<int>(job.bytes), link(q).step);
       } else if (!receive_lines(team, job.to, job.from, static_cast<int>(job.bytes), link(q).step)) {

@@ -29,15 +29,23 @@ class TwoShot {
       block_.state.phase = kStaged;
       ++round;
     }
-    const Outcome outcome = await_ranks(block_, work_, [&](int peer) {
-      aim(peer, own_slice(round));
-      return round == 0 || (has_signalled(block_, peer) && has_scalar(block_, work_, peer));
-    });
-    if (outcome != Outcome::done) return outcome;
+    if (round >= combine_lag()) {
+      const Outcome outcome = await_ranks(block_, work_, [&](int peer) {
+        if (combines(round)) aim(peer, own_slice(round));
+        return round == 0 || (has_signalled(block_, peer) && has_scalar(block_, work_, peer));
+      });
+      if (outcome != Outcome::done) return outcome;
+    }
     push_and_gather(round);
+    block_.state.phase = kCombined;
+    if (!combines(round)) return Outcome::combine;
     combination = combination_of(block_, work_, (keeps_result() ? 1 : 0) + (shares_result() ? 1 : 0),
                                  own_slice(round).bytes);
-    block_.state.phase = kCombined;
+    if (is_long()) {
+      if (gives(work_, block_.rank, block_.rank))
+        combination.fold.once.source = combination.reduces ? block_.rank : 0;
+      if (keeps_result()) combination.fold.once.destination = 0;
+    }
     return Outcome::combine;
   }
 
@@ -52,8 +60,13 @@ class TwoShot {
   [[nodiscard]] TUTTI_INLINE bool has_slice(std::uint64_t index) const {
     return index * block_.scratch.tables.slot_bytes < work_.share_bytes;
   }
+  // Whether the call uses a slot twice.
+  [[nodiscard]] TUTTI_INLINE bool is_long() const { return has_slice(2); }
+  [[nodiscard]] TUTTI_INLINE bool combines(std::uint64_t round) const {
+    return round >= combine_lag() && has_slice(round - combine_lag());
+  }
   [[nodiscard]] TUTTI_INLINE Range own_slice(std::uint64_t round) const {
-    return round >= combine_lag() ? slice(block_.rank, round - combine_lag()) : Range{};
+    return slice(block_.rank, round - combine_lag());
   }
 
   [[nodiscard]] TUTTI_INLINE Range slice(int owner, std::uint64_t index) const {
@@ -70,7 +83,11 @@ class TwoShot {
   }
 
   [[nodiscard]] TUTTI_INLINE bool keeps_result() const { return gets(work_, block_.rank, block_.rank); }
+  [[nodiscard]] TUTTI_INLINE bool is_source() const {
+    return work_.collective == Collective::broadcast && block_.rank == work_.root;
+  }
   [[nodiscard]] TUTTI_INLINE bool shares_result() const {
+    if (work_.collective == Collective::broadcast) return is_source() || block_.ranks > 2;
     return work_.collective == Collective::reduce ? !keeps_result()
                                                   : work_.collective != Collective::reduce_scatter;
   }
@@ -91,17 +108,19 @@ class TwoShot {
 
   TUTTI_INLINE void push_and_gather(std::uint64_t round) const {
     const int others = block_.ranks - 1;
-    const bool is_source = work_.collective == Collective::broadcast && block_.rank == work_.root;
     // What a rank gives to other owners or gets from them does not depend on the owner, so -1 stands for all.
     const int pushes = gives(work_, block_.rank, -1) && has_slice(round) ? others : 0;
-    const int gathers = gets(work_, block_.rank, -1) && round >= last_lag() ? others : 0;
+    // A broadcast's root fills its own output as it pushes.
+    const int gathers = gets(work_, block_.rank, -1) && !is_source() && round >= last_lag() ? others : 0;
     in_teams(block_.threads, pushes + gathers, [&](Team team, int i) {
       const bool pushing = i < pushes;
       const int owner = block_.peer_at((pushing ? i : i - pushes) + 1);
       const Range range = slice(owner, pushing ? round : round - last_lag());
-      std::byte* to = pushing ? slot(owner, block_.rank, 0) : work_.output + range.output;
-      copy(team, to, pushing || is_source ? work_.input + range.input : slot(owner, block_.ranks, 1),
-           range.bytes);
+      std::byte* output = work_.output + range.output;
+      const Once once = !is_long() ? Once{} : pushing ? Once{0, 1} : Once{.destination = 0};
+      copy(team, pushing ? slot(owner, block_.rank, 0) : output,
+           pushing ? work_.input + range.input : slot(owner, block_.ranks, 1), range.bytes, once,
+           is_source() ? output : nullptr);
     });
   }
 

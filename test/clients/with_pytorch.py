@@ -341,7 +341,8 @@ def graph_capture(device):
 @check
 def registered_pool(device):
     backend = dist.group.WORLD._get_backend(device)
-    pool = torch.cuda.MemPool(backend.mem_allocator)
+    # PyTorch offers ncclMemAlloc only on GPUs that can multicast.
+    pool = torch.cuda.MemPool(backend.mem_allocator if backend.supports_tensor_alloc(device) else None)
     data = inputs(device, COUNTS[-1])
     with torch.cuda.use_mem_pool(pool):
         result = data[RANK].clone()

@@ -176,6 +176,34 @@ void a_rank_that_only_gives_may_run_ahead(Suite& suite) {
   }
 }
 
+// The kernel has shortcuts for these, which hand over to the full algorithms when a peer is late.
+void small_common_sums_are_right_with_and_without_a_late_rank(Suite& suite) {
+  std::vector<Call> calls;
+  for (const Type& type : {kFloat32, kFloat16, kBfloat16}) {
+    for (const std::size_t count : {1, 3, 250, 1023, 1024, 1025, 2047}) {
+      Call& call =
+          calls.emplace_back(suite.draw(suite.random.one_in(3) ? Kind::reduce_scatter : Kind::all_reduce, 0));
+      call.type = type;
+      call.op = Op::sum;
+      call.count =
+          call.kind == Kind::all_reduce && suite.random.one_in(2) ? count * suite.size() - count % 2 : count;
+    }
+  }
+  suite.run(calls);
+  std::erase_if(calls, [](const Call& call) { return call.count * call.type.bytes > kSmallBytes; });
+  Batch batch = suite.batch(calls);
+  for (const bool grouped : {false, true}) {
+    for (const bool late : {false, true}) {
+      batch.load();
+      suite.team.settle();
+      delay_if(late && suite.team.worker().rank() == 0);
+      const auto enqueue = [&] { batch.enqueue_all(); };
+      grouped ? in_group(enqueue) : enqueue();
+      batch.check();
+    }
+  }
+}
+
 // Buffers for all-reduces that each read the result of the one before.
 class Chain {
  public:
@@ -368,6 +396,7 @@ constexpr std::array kOrderingScenarios = {
     TUTTI_SCENARIO(a_group_spans_streams),
     TUTTI_SCENARIO(calls_follow_each_other_without_a_wait),
     TUTTI_SCENARIO(a_rank_that_only_gives_may_run_ahead),
+    TUTTI_SCENARIO(small_common_sums_are_right_with_and_without_a_late_rank),
     TUTTI_SCENARIO(calls_stay_in_order_when_a_communicator_changes_stream),
     TUTTI_SCENARIO(calls_are_ordered_with_the_other_work_of_their_stream),
     TUTTI_SCENARIO(enqueueing_waits_for_no_peer),

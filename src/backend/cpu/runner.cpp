@@ -44,20 +44,21 @@ class DefaultArithmetic : Immovable {
 void run_blocks(const kernels::Launch& launch, const kernels::Threads& threads, kernels::Scratch& scratch) {
   const DefaultArithmetic arithmetic;
   kernels::Pass pass = reinterpret_cast<const kernels::Preamble*>(launch.program)->pass;
+  const auto fetch = [&] { return launch.program; };
   // The blocks that a shortcut has not finished.
-  std::vector<int> blocks;
+  std::vector<kernels::Start> blocks;
   for (int block = 0; block < launch.blocks; ++block) {
-    int index = block;
-    if (!kernels::try_shortcut(threads, launch.program, index)) blocks.push_back(index);
+    kernels::Start start = {block};
+    if (!kernels::try_shortcut(threads, launch.program, start, fetch)) blocks.push_back(start);
     threads.sync();
   }
   for (Backoff backoff;; pass.resumes = true) {
     pass.quiet = !pass.may_yield && !threads.any(backoff.is_long());
     bool finished = true;
     bool moved = false;
-    for (const int block : blocks) {
+    for (const kernels::Start block : blocks) {
       const kernels::Progress progress =
-          kernels::run_block(threads, scratch, launch.program, block, pass, [&] { return launch.program; });
+          kernels::run_block(threads, scratch, launch.program, block, pass, fetch);
       finished = finished && progress.finished;
       moved = moved || progress.moved;
       threads.sync();  // the next block takes over the scratch memory

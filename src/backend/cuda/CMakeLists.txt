@@ -27,7 +27,7 @@ endif()
 
 set(kernel ${CMAKE_CURRENT_BINARY_DIR}/kernel.cuda.o)
 tutti_kernel(${kernel} ${CUDAToolkit_NVCC_EXECUTABLE} ${flags} -gencode=arch=${newest},code=${newest}
-  --expt-relaxed-constexpr --fmad=false -Xcompiler=-fPIC,-fvisibility=hidden)
+  -Xptxas=-warn-spills --expt-relaxed-constexpr --fmad=false -Xcompiler=-fPIC,-fvisibility=hidden)
 tutti_module(cuda ${kernel} CUDA::cudart_static CUDA::cuda_driver)
 # The toolkit's libcuda is a stub that only the linker may find.
 set_target_properties(tutti_cuda PROPERTIES SKIP_BUILD_RPATH ON)

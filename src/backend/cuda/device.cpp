@@ -52,6 +52,11 @@ Current::~Current() {
   if (previous_ >= 0) cuCtxPopCurrent(&popped);
 }
 
+unsigned long long number_of(Stream stream) {
+  unsigned long long number = 0;
+  return cuStreamGetId(stream, &number) == CUDA_SUCCESS ? number + 1 : 0;
+}
+
 void write_value(Stream stream, std::uint32_t* word, std::uint32_t value) {
   check(cuStreamWriteValue32(stream, device_address(word), value, CU_STREAM_WRITE_VALUE_DEFAULT),
         "make a stream write a value");
@@ -66,7 +71,9 @@ void call_host(Stream stream, void (*function)(void*), void* argument) {
   check(cudaLaunchHostFunc(stream, function, argument), "enqueue a host function");
 }
 
-void* load_kernel() {
+bool may_write_to(int /*ordinal*/, std::string_view /*pci_id*/) { return true; }
+
+void* load_kernel(int /*ordinal*/) {
   const void* entry = kernels::gpu_entry().function;
   // Asking for the attributes loads the code, which a first launch would do while peers spin.
   cudaFuncAttributes attributes{};

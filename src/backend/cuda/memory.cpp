@@ -25,6 +25,31 @@ CUmemAllocationProp properties_on(int ordinal) {
   return properties;
 }
 
+gpu::MemoryHandle export_descriptor(CUmemGenericAllocationHandle handle, std::size_t bytes) {
+  int number = -1;
+  check(cuMemExportToShareableHandle(&number, handle, kHandleType, 0), "share device memory");
+  fcntl(number, F_SETFD, FD_CLOEXEC);
+  return {bytes, {}, Descriptor(number)};
+}
+
+void give_access(CUdeviceptr address, std::size_t bytes, int ordinal) {
+  CUmemAccessDesc access{};
+  access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  access.location.id = ordinal;
+  access.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+  check(cuMemSetAccess(address, bytes, &access, 1), "give a GPU access to memory");
+}
+
+std::byte* as_bytes(CUdeviceptr address) {
+  return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+// Unlike its address, an allocation's number is never used again. It is 0 where there is none.
+unsigned long long allocation_at(CUdeviceptr address) {
+  unsigned long long number = 0;
+  return cuPointerGetAttribute(&number, CU_POINTER_ATTRIBUTE_BUFFER_ID, address) == CUDA_SUCCESS ? number : 0;
+}
+
 class VirtualMemory final : public gpu::Memory {
  public:
   VirtualMemory(int ordinal, std::size_t bytes) : ordinal_(ordinal), bytes_(bytes) {
@@ -56,17 +81,12 @@ class VirtualMemory final : public gpu::Memory {
     map();
   }
 
-  [[nodiscard]] std::byte* data() const override {
-    return reinterpret_cast<std::byte*>(address_);
-  }  // NOLINT(performance-no-int-to-ptr)
+  [[nodiscard]] std::byte* data() const override { return as_bytes(address_); }
   [[nodiscard]] std::size_t size() const override { return bytes_; }
 
   [[nodiscard]] gpu::MemoryHandle share() const override {
     const Unrestricted unrestricted(ordinal_);
-    int number = -1;
-    check(cuMemExportToShareableHandle(&number, handle_, kHandleType, 0), "share device memory");
-    fcntl(number, F_SETFD, FD_CLOEXEC);
-    return {bytes_, {}, Descriptor(number)};
+    return export_descriptor(handle_, bytes_);
   }
 
   [[nodiscard]] Descriptor dma_buf() const override {
@@ -82,11 +102,7 @@ class VirtualMemory final : public gpu::Memory {
 
   void grant(int ordinal) override {
     const Unrestricted unrestricted(ordinal_);
-    CUmemAccessDesc access{};
-    access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-    access.location.id = ordinal;
-    access.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-    check(cuMemSetAccess(address_, mapped_bytes_, &access, 1), "give a GPU access to memory");
+    give_access(address_, mapped_bytes_, ordinal);
   }
 
  private:
@@ -105,6 +121,43 @@ class VirtualMemory final : public gpu::Memory {
   bool mapped_ = false;
 };
 
+// A plain allocation of the application's, or one mapping of its virtual memory.
+class Foreign final : public gpu::Memory {
+ public:
+  Foreign(int ordinal, CUdeviceptr address, std::size_t bytes, bool is_plain)
+      : ordinal_(ordinal),
+        address_(address),
+        bytes_(bytes),
+        is_plain_(is_plain),
+        number_(allocation_at(address)) {}
+
+  [[nodiscard]] std::byte* data() const override { return as_bytes(address_); }
+  [[nodiscard]] std::size_t size() const override { return bytes_; }
+  [[nodiscard]] bool is_live() const override { return allocation_at(address_) == number_; }
+
+  [[nodiscard]] gpu::MemoryHandle share() const override {
+    const Unrestricted unrestricted(ordinal_);
+    if (is_plain_) return export_legacy(data(), bytes_);
+    CUmemGenericAllocationHandle handle = 0;
+    check(cuMemRetainAllocationHandle(&handle, data()), "share device memory");
+    const std::unique_ptr<CUmemGenericAllocationHandle, void (*)(CUmemGenericAllocationHandle*)> retained(
+        &handle, [](CUmemGenericAllocationHandle* it) { cuMemRelease(*it); });
+    return export_descriptor(handle, bytes_);
+  }
+
+  void grant(int ordinal) override {
+    const Unrestricted unrestricted(ordinal_);
+    if (!is_plain_) give_access(address_, bytes_, ordinal);
+  }
+
+ private:
+  int ordinal_;
+  CUdeviceptr address_;
+  std::size_t bytes_;
+  bool is_plain_;
+  unsigned long long number_;
+};
+
 }  // namespace
 
 // On NVIDIA all device memory is coherent.
@@ -121,6 +174,23 @@ std::unique_ptr<gpu::Memory> import_descriptor(int ordinal, const gpu::MemoryHan
   auto memory = std::make_unique<VirtualMemory>(ordinal, handle.bytes);
   memory->import(handle.descriptor);
   return memory;
+}
+
+std::unique_ptr<gpu::Memory> find_allocation(int ordinal, const void* address) {
+  unsigned type = 0;
+  int owner = -1;
+  std::array names = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  std::array<void*, names.size()> values = {&type, &owner};
+  CUdeviceptr base = 0;
+  std::size_t bytes = 0;
+  if (cuPointerGetAttributes(names.size(), names.data(), values.data(), device_address(address)) !=
+          CUDA_SUCCESS ||
+      type != CU_MEMORYTYPE_DEVICE || owner != ordinal ||
+      cuMemGetAddressRange(&base, &bytes, device_address(address)) != CUDA_SUCCESS) {
+    return nullptr;
+  }
+  return std::make_unique<Foreign>(ordinal, base, bytes,
+                                   classify(ordinal, address) == gpu::PointerKind::shared);
 }
 
 // The driver's lookup is quick, and a cache of ours could not tell when memory is freed.

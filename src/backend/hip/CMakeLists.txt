@@ -1,10 +1,30 @@
 set(TUTTI_HIP_ARCHITECTURES "gfx90a;gfx1030" CACHE STRING "AMD GPUs to build for, or all")
+set(TUTTI_HIP_PLATFORM amd CACHE STRING "amd, or nvidia to test the HIP back end on an NVIDIA GPU")
 
 if(TUTTI_HIP)
   find_program(TUTTI_HIPCC hipcc PATHS ENV ROCM_PATH /opt/rocm PATH_SUFFIXES bin)
   find_library(TUTTI_HIP_LIBRARY amdhip64 PATHS ENV ROCM_PATH /opt/rocm PATH_SUFFIXES lib)
   find_path(TUTTI_HIP_INCLUDE hip/hip_runtime_api.h PATHS ENV ROCM_PATH /opt/rocm PATH_SUFFIXES include)
 endif()
+include(Modules)
+
+if(TUTTI_HIP AND TUTTI_HIP_PLATFORM STREQUAL nvidia)
+  if(NOT TUTTI_HIP_INCLUDE OR NOT TARGET tutti_cuda)
+    message(FATAL_ERROR "TUTTI_HIP_PLATFORM=nvidia needs HIP's headers and the CUDA back end")
+  endif()
+  message(STATUS "Tutti: HIP back end on HIP's NVIDIA platform, for tests")
+  find_package(CUDAToolkit REQUIRED QUIET)
+  # There HIP's compiler is nvcc, so the kernel is the CUDA back end's.
+  get_target_property(kernel tutti_cuda TUTTI_KERNEL)
+  set_source_files_properties(${kernel} PROPERTIES GENERATED ON)
+  tutti_module(hip ${kernel} CUDA::cudart_static CUDA::cuda_driver)
+  add_dependencies(tutti_hip tutti_cuda)
+  target_compile_definitions(tutti_hip PRIVATE __HIP_PLATFORM_NVIDIA__)
+  target_include_directories(tutti_hip SYSTEM PRIVATE ${TUTTI_HIP_INCLUDE})
+  set_target_properties(tutti_hip PROPERTIES SKIP_BUILD_RPATH ON)
+  return()
+endif()
+
 if(NOT TUTTI_HIP OR NOT TUTTI_HIPCC OR NOT TUTTI_HIP_LIBRARY OR NOT TUTTI_HIP_INCLUDE)
   message(STATUS "Tutti: no HIP back end (it needs TUTTI_HIP and hipcc)")
   return()
@@ -21,16 +41,20 @@ if(TUTTI_HIP_ARCHITECTURES STREQUAL all)
 endif()
 message(STATUS "Tutti: HIP back end for ${TUTTI_HIP_ARCHITECTURES}, with ROCm ${major}")
 
-list(TRANSFORM TUTTI_HIP_ARCHITECTURES PREPEND --offload-arch= OUTPUT_VARIABLE flags)
+list(TRANSFORM TUTTI_HIP_ARCHITECTURES PREPEND --offload-arch= OUTPUT_VARIABLE targets)
+set(flags -Wall -ffp-contract=off -fno-strict-aliasing -fno-gpu-flush-denormals-to-zero)
 if(TUTTI_WERROR)
   list(APPEND flags -Werror)
 endif()
 
 set(kernel ${CMAKE_CURRENT_BINARY_DIR}/kernel.hip.o)
 # Without --hipcc-func-supp, hipcc inlines every function into each of its callers.
-tutti_kernel(${kernel} ${hipcc} ${flags} --hipcc-func-supp
-  -Wall -ffp-contract=off -fno-strict-aliasing -fno-gpu-flush-denormals-to-zero -fPIC -fvisibility=hidden)
+tutti_kernel(${kernel} ${hipcc} ${targets} ${flags} --hipcc-func-supp -fPIC -fvisibility=hidden -save-temps)
 tutti_module(hip ${kernel} ${TUTTI_HIP_LIBRARY})
+# The tests read the machine code that -save-temps leaves.
+list(TRANSFORM TUTTI_HIP_ARCHITECTURES REPLACE ".+" ${CMAKE_CURRENT_BINARY_DIR}/kernel-hip-amdgcn-amd-amdhsa-\\0.s
+  OUTPUT_VARIABLE listings)
+set_target_properties(tutti_hip PROPERTIES TUTTI_LISTINGS "${listings}" TUTTI_KERNEL_FLAGS "${flags}")
 # The loader of a system need not know a ROCm under /opt.
 set_target_properties(tutti_hip PROPERTIES OUTPUT_NAME tutti_hip${major} ROCM_MAJOR ${major}
   INSTALL_RPATH_USE_LINK_PATH ON)

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <string>
 #include <string_view>
 
 #include "backend/shared/memory.hpp"
@@ -27,6 +28,27 @@ bool has_fine_grain(int ordinal) {
   return false;
 }
 
+// Older cards buffer what PCIe brings in their host data path (HDP), until a register is written.
+bool has_host_data_path(int ordinal) {
+  const std::string architecture = architecture_of(ordinal);
+  return architecture.starts_with("gfx") && !architecture.starts_with("gfx90a") &&
+         !architecture.starts_with("gfx94") && !architecture.starts_with("gfx95");
+}
+
+// Of the cards that this one can write to over PCIe.
+kernels::FlushRegisters flush_registers_for(int ordinal) {
+  kernels::FlushRegisters registers{};
+  int devices = 0;
+  check(hipGetDeviceCount(&devices), "count the GPUs");
+  for (int peer = 0; peer < devices && registers.count < std::size(registers.at); ++peer) {
+    int reaches = 0;
+    if (peer != ordinal) check(hipDeviceCanAccessPeer(&reaches, ordinal, peer), "ask for peer access");
+    if (reaches == 0 || !has_host_data_path(peer) || shares_xgmi(ordinal, peer)) continue;
+    if (std::uint32_t* address = flush_register_of(peer)) registers.at[registers.count++] = address;
+  }
+  return registers;
+}
+
 }  // namespace
 
 gpu::DeviceInfo describe(int ordinal) {
@@ -43,7 +65,8 @@ gpu::DeviceInfo describe(int ordinal) {
   info.fine_grain = has_fine_grain(ordinal);
   // HIP promises stream waits only on its own signal memory, which processes cannot share.
   info.stream_waits = false;
-  info.fnuz_fp8 = std::string_view(properties.gcnArchName).starts_with("gfx94");
+  info.fnuz_fp8 = architecture_of(ordinal).starts_with("gfx94");
+  info.nic_may_read = !has_host_data_path(ordinal);
   return info;
 }
 
@@ -75,6 +98,21 @@ gpu::PointerKind classify(int /*ordinal*/, const void* address) {
   return attributes.devicePointer != nullptr ? gpu::PointerKind::local : gpu::PointerKind::unreachable;
 }
 
+// For the same reason it is never shared.
+std::unique_ptr<gpu::Memory> find_allocation(int /*ordinal*/, const void* /*address*/) { return nullptr; }
+
+// The flush register of a card that this process does not see is out of reach.
+bool may_write_to(int ordinal, std::string_view pci_id) {
+  int peer = -1;
+  if (!has_host_data_path(ordinal) ||
+      hipDeviceGetByPCIBusId(&peer, std::string(pci_id).c_str()) == hipSuccess)
+    return true;
+  static_cast<void>(hipGetLastError());
+  return false;
+}
+
+unsigned long long number_of(Stream /*stream*/) { return 0; }
+
 void write_value(Stream stream, std::uint32_t* word, std::uint32_t value) {
   check(hipStreamWriteValue32(stream, word, value, 0), "make a stream write a value");
 }
@@ -84,10 +122,15 @@ void wait_value(Stream stream, std::uint32_t* word, std::uint32_t value) {
         "make a stream wait for a value");
 }
 
-void* load_kernel() {
+void* load_kernel(int ordinal) {
   const void* entry = kernels::gpu_entry().function;
   hipFuncAttributes attributes{};
   check(hipFuncGetAttributes(&attributes, entry), "load the kernel (was it built for this GPU?)");
+  if (const kernels::FlushRegisters registers = flush_registers_for(ordinal); registers.count > 0) {
+    check(hipMemcpyToSymbol(kernels::gpu_entry().flush_registers, &registers, sizeof registers, 0,
+                            hipMemcpyHostToDevice),
+          "tell the kernel of its peers' flush registers");
+  }
   return const_cast<void*>(entry);
 }
 

@@ -1,7 +1,11 @@
 // HIP's spelling of what the shared sources call.
 #pragma once
 
-#include <hip/hip_runtime_api.h>
+#ifdef __HIP_PLATFORM_NVIDIA__
+#include "backend/hip/on_nvidia.hpp"
+#else
+#include "backend/hip/on_amd.hpp"
+#endif
 
 #include <cstddef>
 

@@ -29,7 +29,7 @@ class Device final : public gpu::Device {
   void prepare() override {
     const Unrestricted unrestricted(ordinal_);
     const std::lock_guard lock(mutex_);
-    if (kernel_ == nullptr) kernel_ = load_kernel();
+    if (kernel_ == nullptr) kernel_ = load_kernel(ordinal_);
   }
 
   bool enable_peer(int ordinal) override {
@@ -41,6 +41,8 @@ class Device final : public gpu::Device {
     if (result != GPU(Success)) static_cast<void>(GPU(GetLastError)());
     return offered != 0 && (result == GPU(Success) || result == GPU(ErrorPeerAccessAlreadyEnabled));
   }
+
+  bool may_write_to(std::string_view pci_id) override { return vendor::may_write_to(ordinal_, pci_id); }
 
   std::unique_ptr<gpu::Memory> allocate(std::size_t bytes, gpu::MemoryKind kind) override {
     const Unrestricted unrestricted(ordinal_);
@@ -69,6 +71,11 @@ class Device final : public gpu::Device {
   gpu::PointerKind classify(const void* address) override {
     const Current current(ordinal_);
     return vendor::classify(ordinal_, address);
+  }
+
+  std::unique_ptr<gpu::Memory> find_allocation(const void* address) override {
+    const Unrestricted unrestricted(ordinal_);
+    return vendor::find_allocation(ordinal_, address);
   }
 
   void copy_now(void* to, const void* from, std::size_t bytes) override {

@@ -28,11 +28,7 @@ class RuntimeMemory final : public gpu::Memory {
 
   [[nodiscard]] gpu::MemoryHandle share() const override {
     const Unrestricted unrestricted(ordinal_);
-    IpcHandle ipc;
-    check(GPU(IpcGetMemHandle)(&ipc, address_), "share device memory");
-    gpu::MemoryHandle handle{.bytes = bytes_};
-    std::memcpy(handle.opaque.data(), &ipc, sizeof ipc);
-    return handle;
+    return export_legacy(address_, bytes_);
   }
 
   // Device::enable_peer has done it, for all such memory.
@@ -62,6 +58,14 @@ std::unique_ptr<gpu::Memory> allocate_pinned(int ordinal, std::size_t bytes) {
   void* address = nullptr;
   check(host_allocate(&address, bytes), fmt::format("allocate {} bytes of pinned memory", bytes).c_str());
   return std::make_unique<RuntimeMemory>(ordinal, address, bytes, host_free, address);
+}
+
+gpu::MemoryHandle export_legacy(void* address, std::size_t bytes) {
+  IpcHandle ipc;
+  check(GPU(IpcGetMemHandle)(&ipc, address), "share device memory");
+  gpu::MemoryHandle handle{.bytes = bytes};
+  std::memcpy(handle.opaque.data(), &ipc, sizeof ipc);
+  return handle;
 }
 
 std::unique_ptr<gpu::Memory> import_legacy(int ordinal, const gpu::MemoryHandle& handle) {

@@ -13,6 +13,7 @@ std::unique_ptr<gpu::Memory> allocate_device(int ordinal, std::size_t bytes);
 std::unique_ptr<gpu::Memory> allocate_pinned(int ordinal, std::size_t bytes);
 // Takes over memory that the runtime's plain free call releases. It is shared through legacy IPC.
 std::unique_ptr<gpu::Memory> adopt_device(int ordinal, void* address, std::size_t bytes);
+gpu::MemoryHandle export_legacy(void* address, std::size_t bytes);
 std::unique_ptr<gpu::Memory> import_legacy(int ordinal, const gpu::MemoryHandle& handle);
 std::unique_ptr<gpu::Memory> map_host(int ordinal, void* address, std::size_t bytes);
 

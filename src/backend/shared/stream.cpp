@@ -92,7 +92,10 @@ class EventOrder final : public gpu::Order {
     const Capture capture = capture_of(stream);
     open_ = nullptr;
     if (capture.graph == nullptr) {
-      last_.block(stream);
+      // A stream is in order by itself, unless a graph's replay on another has come in between.
+      const unsigned long long number = number_of(stream);
+      if (number == 0 || number != last_stream_ || !recordings_.empty()) last_.block(stream);
+      last_stream_ = number;
       return false;
     }
     const auto known = std::ranges::find(recordings_, capture.id, &Recording::id);
@@ -137,6 +140,7 @@ class EventOrder final : public gpu::Order {
   int ordinal_;
   bool across_graphs_;
   OwnEvent last_;
+  unsigned long long last_stream_ = 0;
   std::list<Recording> recordings_;
   Recording* open_ = nullptr;  // between enter and leave
 };

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string_view>
 
 #include "base/error.hpp"
 #include "base/immovable.hpp"
@@ -53,13 +54,17 @@ class Unrestricted : Immovable {
 std::unique_ptr<gpu::Memory> allocate_fine_grain(int ordinal, std::size_t bytes);
 std::unique_ptr<gpu::Memory> import_descriptor(int ordinal, const gpu::MemoryHandle& handle);
 gpu::PointerKind classify(int ordinal, const void* address);
+std::unique_ptr<gpu::Memory> find_allocation(int ordinal, const void* address);
+bool may_write_to(int ordinal, std::string_view pci_id);
 
+// Unlike its handle, a stream's number is never used again. It is 0 where the runtime gives none.
+unsigned long long number_of(Stream stream);
 void write_value(Stream stream, std::uint32_t* word, std::uint32_t value);
 void wait_value(Stream stream, std::uint32_t* word, std::uint32_t value);
 void call_host(Stream stream, void (*function)(void*), void* argument);
 
 // Returns what `launch` takes.
-void* load_kernel();
+void* load_kernel(int ordinal);
 void launch(void* kernel, const kernels::Launch& launch, Stream stream);
 
 struct Capture {

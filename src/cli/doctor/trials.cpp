@@ -139,7 +139,7 @@ std::vector<Link> Trials::test_pairs(int peer) {
   const Measurement own{peer, static_cast<std::uint32_t>(sent.kind.path), sent.kind.between_gpus,
                         sent.bytes_per_second};
   const auto all = mesh_->all_gather(bootstrap::Writer()
-                                         .put_raw(bootstrap::bytes_of(own))
+                                         .put_raw(bootstrap::to_bytes(own))
                                          .put_text(sent.failure)
                                          .put_text(received.failure)
                                          .take());

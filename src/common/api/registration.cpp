@@ -2,6 +2,7 @@
 #include "api/registration.hpp"
 
 #include <functional>
+#include <span>
 
 #include "api/arguments.hpp"
 #include "api/handles.hpp"
@@ -47,14 +48,16 @@ class Allocations {
 
 Allocations& allocations() { return memory::process_wide<Allocations>(); }
 
-void check_inside_allocation(std::span<std::byte> buffer) {
-  const auto memory = allocations().holding(buffer.data());
-  if (!memory) return;
+// Null if the allocation is of a kind that peers cannot map.
+std::shared_ptr<gpu::Memory> allocation_of(gpu::Device& device, std::span<std::byte> buffer) {
+  auto memory = allocations().holding(buffer.data());
+  if (!memory) return device.find_allocation(buffer.data());
   const auto room = static_cast<std::size_t>(memory->data() + memory->size() - buffer.data());
   if (buffer.size() > room) {
     fail(Status::invalid_argument, "size is {}, but the allocation ends {} bytes after buff", buffer.size(),
          room);
   }
+  return memory;
 }
 
 // An empty buffer gets the null handle.
@@ -62,16 +65,17 @@ void* add_registration(ncclComm_t comm, void* address, std::size_t bytes) {
   const auto rank = find(comm);
   if (bytes == 0) return nullptr;
   check_buffer(rank->device(), address, bytes, "buff");
-  const std::span buffer(static_cast<std::byte*>(address), bytes);
-  check_inside_allocation(buffer);
+  auto allocation = allocation_of(rank->device(), {static_cast<std::byte*>(address), bytes});
   log::info(log::Subsystem::reg, "registered {} bytes at {}", bytes, address);
-  return rank->registrations().add(buffer);
+  const bool may_open = allocation && !rank->in_progress() && !rank->failure();
+  return rank->registrations().add(may_open ? rank->communicator().open_window(std::move(allocation))
+                                            : nullptr);
 }
 
 }  // namespace
 
-void* Registrations::add(std::span<std::byte> buffer) {
-  auto registration = std::make_unique<Registration>(Registration{.buffer = buffer});
+void* Registrations::add(std::shared_ptr<void> window) {
+  auto registration = std::make_unique<Registration>(Registration{.window = std::move(window)});
   void* handle = registration.get();
   const std::scoped_lock lock(mutex_);
   by_handle_.emplace(handle, std::move(registration));

@@ -6,14 +6,14 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <span>
 
 namespace tutti::api {
 
 // Thread-safe. Buffers and windows share one kind of handle, since programs mix up the calls that end them.
 class Registrations {
  public:
-  void* add(std::span<std::byte> buffer);
+  // `window` is what keeps the buffer mapped in the peers, if anything does.
+  void* add(std::shared_ptr<void> window);
   void remove(void* handle);
 
  private:
@@ -21,7 +21,7 @@ class Registrations {
   struct Registration {
     // Some programs read through a window's handle, expecting NCCL's struct.
     std::array<std::byte, 128> zeros{};
-    std::span<std::byte> buffer;
+    std::shared_ptr<void> window;
   };
 
   std::mutex mutex_;

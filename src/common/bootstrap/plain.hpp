@@ -12,7 +12,7 @@
 namespace tutti::bootstrap {
 
 template <class T>
-Bytes bytes_of(const T& value) {
+Bytes to_bytes(const T& value) {
   static_assert(std::is_trivially_copyable_v<T>);
   const auto bytes = std::as_bytes(std::span(&value, 1));
   return {bytes.begin(), bytes.end()};
@@ -31,7 +31,7 @@ T from_bytes(std::span<const std::byte> bytes, int sender) {
 template <class T>
 std::vector<T> all_gather(Mesh& mesh, const T& mine) {
   std::vector<T> all;
-  for (const Bytes& bytes : mesh.all_gather(bytes_of(mine)))
+  for (const Bytes& bytes : mesh.all_gather(to_bytes(mine)))
     all.push_back(from_bytes<T>(bytes, static_cast<int>(all.size())));
   return all;
 }

@@ -86,9 +86,9 @@ schedule::Tuning own_tuning(const schedule::JobKind& kind, const std::string& pa
 }  // namespace
 
 transport::Roster agree(bootstrap::Mesh& mesh, const gpu::Device& device, Settings& settings) {
-  bootstrap::Bytes mine = bootstrap::bytes_of(Introduction{.card = transport::card_of(device, settings)});
+  bootstrap::Bytes mine = bootstrap::to_bytes(Introduction{.card = transport::card_of(device, settings)});
   each_shared_setting(settings, [&](const auto& field, const char* /*name*/) {
-    const bootstrap::Bytes bytes = bootstrap::bytes_of(field);
+    const bootstrap::Bytes bytes = bootstrap::to_bytes(field);
     mine.insert(mine.end(), bytes.begin(), bytes.end());
   });
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "comm/watch/diagnosis.hpp"
+#include "comm/windows.hpp"
 #include "schedule/transfer.hpp"
 
 namespace tutti::comm {
@@ -20,6 +21,13 @@ std::uint32_t signature_of(const schedule::Shape& shape) {
                              static_cast<std::uint32_t>(shape.op) << 16;
   using kernels::mix;
   return mix(mix(mix(mix(0, kind), shape.root), static_cast<std::uint32_t>(shape.bytes)), shape.bytes >> 32);
+}
+
+kernels::Reach reach_of(const Resources& rank, const void* buffer, std::uint64_t bytes, bool same_process,
+                        bool same_device) {
+  if (same_process && (same_device || rank.device.classify(buffer) == gpu::PointerKind::shared))
+    return kernels::kSameAddress;
+  return rank.windows ? rank.windows->reach(buffer, bytes) : kernels::kUnreachable;
 }
 
 }  // namespace
@@ -68,6 +76,7 @@ void Batch::finish() {
           {planned.peer, planned.direction == Direction::send, transport::LinkId::kTransfers, lane});
     }
   }
+  resources().links->pin_ahead();
 }
 
 void Batch::add_collective(const Call& call, std::uint64_t bytes) {
@@ -97,8 +106,8 @@ void Batch::add_collective(const Call& call, std::uint64_t bytes) {
       .size = sizeof(kernels::Work),
   };
   if (work.may_offer) {
-    work.input_reach = extent.input > 0 ? reach_for_all(call.input) : kernels::kSameAddress;
-    work.output_reach = extent.output > 0 ? reach_for_all(call.output) : kernels::kSameAddress;
+    work.input_reach = reach_for_all(call.input, extent.input * bytes);
+    work.output_reach = reach_for_all(call.output, extent.output * bytes);
   }
   if (plan.routes != nullptr) {
     work.size += sizeof(kernels::Schedule) + plan.routes->steps.size() * sizeof(kernels::Step);
@@ -155,7 +164,7 @@ PlannedTransfer& Batch::add_transfer(Direction direction, int peer, const void* 
       .bytes = bytes,
       .share_bytes = spread.share_bytes,
       .tag = tag,
-      .reach = offers ? reach_for(peer, data) : kernels::kUnreachable,
+      .reach = offers ? reach_for(peer, data, bytes) : kernels::kUnreachable,
       .lanes = static_cast<std::uint8_t>(spread.lanes),
       .lines_only = lines_only,
   };
@@ -190,30 +199,35 @@ void Batch::spread_collectives() {
   std::uint32_t moved = 0;
   for (PlannedWork& planned : works_) {
     planned.work.first_channel = static_cast<std::uint8_t>(next);
-    // A rank that groups otherwise must not take this call for an earlier one of the same shape.
-    if (next != 0 || moved != 0) planned.work.signature = kernels::mix(planned.work.signature, ++moved);
+    if (next != 0 || moved != 0) {
+      planned.plan = schedule::narrowed(planned.plan, planned.work.bytes, resources().job());
+      planned.work.channels = static_cast<std::uint8_t>(planned.plan.channels);
+      planned.work.share_bytes = planned.plan.share_bytes;
+      // A rank that groups otherwise must not take this call for an earlier one of the same shape.
+      planned.work.signature = kernels::mix(planned.work.signature, ++moved);
+    }
     next = (next + planned.plan.channels) % resources().job().channels;
   }
 }
 
-kernels::Reach Batch::reach_for_all(const void* buffer) const {
+kernels::Reach Batch::reach_for_all(const void* buffer, std::uint64_t bytes) const {
   const Resources& rank = resources();
+  if (bytes == 0) return kernels::kSameAddress;
+  bool one_process = true;
   bool one_device = true;
   for (int peer = 0; peer < rank.job().ranks; ++peer) {
-    if (!rank.roster.same_process(rank.rank, peer)) return kernels::kUnreachable;
+    one_process = one_process && rank.roster.same_process(rank.rank, peer);
     one_device = one_device && rank.roster.same_device(rank.rank, peer);
   }
-  return one_device || rank.device.classify(buffer) == gpu::PointerKind::shared ? kernels::kSameAddress
-                                                                                : kernels::kUnreachable;
+  return reach_of(rank, buffer, bytes, one_process, one_device);
 }
 
-kernels::Reach Batch::reach_for(int peer, const void* buffer) const {
+kernels::Reach Batch::reach_for(int peer, const void* buffer, std::uint64_t bytes) const {
   const Resources& rank = resources();
-  const bool reaches =
-      rank.job().zero_copy && rank.links->path(peer) == transport::Path::peer_access &&
-      rank.roster.same_process(rank.rank, peer) &&
-      (rank.roster.same_device(rank.rank, peer) || rank.device.classify(buffer) == gpu::PointerKind::shared);
-  return reaches ? kernels::kSameAddress : kernels::kUnreachable;
+  if (!rank.job().zero_copy || rank.links->path(peer) != transport::Path::peer_access)
+    return kernels::kUnreachable;
+  return reach_of(rank, buffer, bytes, rank.roster.same_process(rank.rank, peer),
+                  rank.roster.same_device(rank.rank, peer));
 }
 
 }  // namespace tutti::comm

@@ -55,8 +55,8 @@ class Batch {
   void add_local(void* to, const void* from, std::uint64_t bytes);
   void pair_own_transfers();
   void spread_collectives();
-  [[nodiscard]] kernels::Reach reach_for_all(const void* buffer) const;
-  [[nodiscard]] kernels::Reach reach_for(int peer, const void* buffer) const;
+  [[nodiscard]] kernels::Reach reach_for_all(const void* buffer, std::uint64_t bytes) const;
+  [[nodiscard]] kernels::Reach reach_for(int peer, const void* buffer, std::uint64_t bytes) const;
 
   const std::shared_ptr<Resources>* owner_ = nullptr;
   std::vector<gpu::StreamHandle> streams_;

@@ -6,6 +6,7 @@
 #include "base/backoff.hpp"
 #include "comm/resources.hpp"
 #include "comm/watch/watchdog.hpp"
+#include "comm/windows.hpp"
 #include "memory/reaper.hpp"
 
 namespace tutti::comm {
@@ -13,6 +14,9 @@ namespace {
 
 // An abort waits this long for kernels to let go of the application's buffers.
 constexpr std::chrono::milliseconds kAbortPatience{800};
+// Programs reset the device right after a destroy, so its memory should be gone by then. The wait is short
+// since freeing may wait for the kernels of others.
+constexpr std::chrono::milliseconds kReleasePatience{150};
 
 // The last owner may be a graph, whose thread must not call the vendor's runtime.
 void release_when_idle(Resources* resources) {
@@ -26,7 +30,16 @@ Communicator::Communicator(std::unique_ptr<bootstrap::Mesh> mesh, gpu::Device& d
                            const Settings& settings, std::string name)
     : resources_(new Resources(std::move(mesh), device, settings, std::move(name)), release_when_idle) {}
 
-Communicator::~Communicator() { resources_->watchdog->close(); }
+Communicator::~Communicator() {
+  resources_->watchdog->close();
+  try {
+    if (device().info().vendor == gpu::Vendor::cpu || resources_.use_count() > 1 || !idle()) return;
+    resources_.reset();
+    memory::wait_for_releases(kReleasePatience);
+  } catch (const Error&) {
+    // A device that has faulted frees nothing.
+  }
+}
 
 int Communicator::rank() const { return resources_->rank; }
 int Communicator::size() const { return resources_->job().ranks; }
@@ -37,6 +50,11 @@ bootstrap::Mesh& Communicator::mesh() const { return *resources_->mesh; }
 std::optional<Error> Communicator::failure() const { return resources_->health.failure(); }
 bool Communicator::idle() const { return resources_->order->idle(); }
 Counters Communicator::counters() const { return resources_->watchdog->counters(); }
+
+std::shared_ptr<void> Communicator::open_window(std::shared_ptr<gpu::Memory> allocation) {
+  Windows* windows = resources_->windows.get();
+  return windows != nullptr && !failure() ? windows->open(std::move(allocation)) : nullptr;
+}
 
 void Communicator::abort(const Error& why) {
   resources_->watchdog->abort(why);

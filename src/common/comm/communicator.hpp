@@ -43,6 +43,10 @@ class Communicator : Immovable {
   // the peers. Returns within a second. The mesh stays usable.
   void abort(const Error& why);
 
+  // Lets calls on the allocation be zero copy, if the peers can map it. It stays mapped for as long as the
+  // result lives, which may be null and must not outlive the communicator.
+  [[nodiscard]] std::shared_ptr<void> open_window(std::shared_ptr<gpu::Memory> allocation);
+
   [[nodiscard]] Counters counters() const;
   // What the cost model expects the call to take.
   [[nodiscard]] double estimate_seconds(const Call& call) const;

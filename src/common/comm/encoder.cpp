@@ -1,6 +1,7 @@
 #include "comm/encoder.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 #include <limits>
@@ -13,7 +14,7 @@ namespace {
 
 using kernels::Direction;
 
-// Bounds the search for calls that depend on each other, and the 16-bit counts of a program.
+// Bounds the search for calls that depend on each other, and the masks and 16-bit counts of a program.
 constexpr std::size_t kMostWorks = 64;
 constexpr std::size_t kMostTransfers = 1024;
 
@@ -106,6 +107,9 @@ std::size_t Encoder::fixed_bytes() const {
 // are dozens of communicators on one stream, and they run one after the other.
 bool Encoder::take_works() {
   std::size_t bytes = fixed_bytes();
+  if (cuts_.size() == 1)
+    bytes += sizeof(kernels::ShotProgram) +
+             cuts_.front().batch->resources().job().channels * sizeof(std::uint64_t);
   for (std::size_t taken = 0; taken < kMostWorks; ++taken) {
     std::size_t more = 0;
     bool depends = false;
@@ -205,17 +209,28 @@ void Encoder::write() {
     std::memcpy(program_.data() + part_at, &part, sizeof part);
     part_at += sizeof part;
   }
+  if (shortcut_ == kernels::Shortcut::shots) write_shot_masks(cuts_.front());
   if (shortcut_ == kernels::Shortcut::errands) blocks_ = static_cast<int>(errands_.size());
 }
 
 // The program so far has room for the preamble and the part.
 kernels::Shortcut Encoder::write_shortcut(const Cut& cut) {
   const Resources& resources = cut.batch->resources();
-  if (const auto shot =
-          cut.works.size() == 1 ? shot_shortcut(resources, cut.works.front().work) : std::nullopt) {
+  const auto is_short = [&](const PlannedWork& planned) { return is_short_shot(resources, planned.work); };
+  // A lone call has no mask, so its blocks must be all from the first to the last.
+  const auto wraps = [&](const kernels::Work& work) {
+    return work.first_channel + work.channels > resources.job().channels;
+  };
+  const bool is_lone = cut.works.size() == 1 && !wraps(cut.works.front().work);
+  if ((is_lone || cut.works.size() > 1) && std::ranges::all_of(cut.works, is_short)) {
     program_.clear();
-    append(*shot);
-    return kernels::Shortcut::shot;
+    append(shot_program(resources));
+    return kernels::Shortcut::shots;
+  }
+  if (const auto relay = is_lone ? relay_program(resources, cut.works.front()) : std::nullopt) {
+    program_.clear();
+    append(*relay);
+    return kernels::Shortcut::relay;
   }
   find_errands(resources, cut.transfers, errands_);
   if (errands_.empty()) return kernels::Shortcut::none;
@@ -223,6 +238,18 @@ kernels::Shortcut Encoder::write_shortcut(const Cut& cut) {
   append(kernels::ErrandProgram{.links = resources.link_states});
   for (const kernels::Errand& errand : errands_) append(errand);
   return kernels::Shortcut::errands;
+}
+
+void Encoder::write_shot_masks(const Cut& cut) {
+  if (cut.works.size() == 1) return;
+  const int channels = cut.batch->resources().job().channels;
+  std::array<std::uint64_t, kernels::kMaxChannels> masks{};
+  for (std::size_t item = 0; item < cut.works.size(); ++item) {
+    const kernels::Work& work = cut.works[item].work;
+    for (int lane = 0; lane < work.channels; ++lane)
+      masks[(work.first_channel + lane) % channels] |= 1ULL << item;
+  }
+  for (int channel = 0; channel < channels; ++channel) append(masks[channel]);
 }
 
 void Encoder::write_works(const Cut& cut, kernels::Part& part, std::uint64_t& channels) {

@@ -40,6 +40,7 @@ class Encoder {
   kernels::Shortcut write_shortcut(const Cut& cut);
   void write_works(const Cut& cut, kernels::Part& part, std::uint64_t& channels);
   void write_transfers(const Cut& cut, kernels::Part& part, std::uint64_t& channels);
+  void write_shot_masks(const Cut& cut);
   template <class T>
   void append(const T& value);
   [[nodiscard]] std::size_t fixed_bytes() const;

@@ -6,10 +6,13 @@
 #include <utility>
 #include <vector>
 
+#include "base/backoff.hpp"
 #include "base/log.hpp"
+#include "bootstrap/plain.hpp"
 #include "comm/agreement.hpp"
 #include "comm/sizing.hpp"
 #include "comm/watch/watchdog.hpp"
+#include "comm/windows.hpp"
 #include "gpu/loader.hpp"
 #include "memory/device_memory.hpp"
 
@@ -32,8 +35,7 @@ Resources::Resources(std::unique_ptr<bootstrap::Mesh> joined, gpu::Device& own_d
   order = &links->order();
   make_state();
   watchdog = std::make_unique<Watchdog>(*this);
-  // No rank may launch, and spin, while another on its GPU still does what can wait for the device.
-  mesh->all_gather({});
+  connect_early();
   log::info(log::Subsystem::init, "Tutti {}: rank {} of {} on {} device {} ({}), {} channels, {}{}",
             TUTTI_VERSION_TEXT, rank, job().ranks, gpu::name_of(device.info().vendor), device.info().ordinal,
             device.info().name, job().channels, job().direct ? "all peers mapped" : "over links",
@@ -62,6 +64,31 @@ void Resources::open_links(const schedule::Plan& plan, int first_channel) {
   }
 }
 
+// It ends with all ranks in step: none may launch, and spin, while another on its GPU still does what can
+// wait for the device.
+void Resources::connect_early() {
+  const auto open = [&](int peer, bool sending, int role, int lane) {
+    if (peer >= 0 && links->connects_at_init(peer)) links->open({peer, sending, role, lane});
+  };
+  for (const bool sending : {false, true}) {
+    for (unsigned roles = planner.roles_within_hosts(); roles != 0; roles &= roles - 1) {
+      const int role = std::countr_zero(roles);
+      for (int channel = 0; channel < job().channels; ++channel)
+        open(planner.peer(channel, static_cast<schedule::Role>(role), sending), sending, role, channel);
+    }
+    for (const int peer : roster.neighbours(rank)) {
+      for (int lane = 0; lane < links->lanes(peer); ++lane)
+        open(peer, sending, transport::LinkId::kTransfers, lane);
+    }
+  }
+  links->pin_ahead();
+  for (Backoff backoff;; backoff.wait()) {
+    if (const std::optional<Error> why = health.suspicion()) throw Error(*why);
+    const auto connected = bootstrap::all_gather<std::uint8_t>(*mesh, links->has_connected() ? 1 : 0);
+    if (std::ranges::count(connected, 0) == 0) return;
+  }
+}
+
 void Resources::make_links() {
   const transport::Context context = {*mesh, roster, device, settings,
                                       [this](const Error& why) { health.suspect(why); }};
@@ -83,21 +110,28 @@ void Resources::make_state() {
   std::vector<std::byte> image(orders_at + std::span(orders).size_bytes());
   // Unlike plain device memory, this kind can be freed without waiting for other communicators' kernels.
   const bool is_cuda = device.info().vendor == gpu::Vendor::cuda;
-  state_memory =
-      memory::allocate(device, image.size(), is_cuda ? gpu::MemoryKind::fine_grain : gpu::MemoryKind::device,
-                       "a communicator's state");
+  const bool has_windows = job().direct && job().zero_copy && job().ranks > 1;
+  const std::size_t windows_at = kernels::round_up(image.size(), sizeof(Windows::Row));
+  state_memory = memory::allocate(
+      device, windows_at + (has_windows ? Windows::kRows * sizeof(Windows::Row) : 0),
+      is_cuda ? gpu::MemoryKind::fine_grain : gpu::MemoryKind::device, "a communicator's state");
   link_states = reinterpret_cast<kernels::LinkState*>(state_memory->data() + links_at);
   if (!orders.empty()) ring_orders = reinterpret_cast<const std::int32_t*>(state_memory->data() + orders_at);
 
-  kernels::RankState first{.tables = {
-                               .control = health.control(),
-                               .directory = links->directory(),
-                               .links = link_states,
-                               .bells = links->bells().all(),
-                               .slot_bytes = job().slot_bytes,
-                               .area_bytes = static_cast<std::uint32_t>(kernels::channel_area_bytes(
-                                   std::min(job().ranks, kernels::kMaxPeers), job().slot_bytes)),
-                           }};
+  std::byte* window_table = state_memory->data() + windows_at;
+  if (has_windows) windows = std::make_unique<Windows>(*this, reinterpret_cast<Windows::Row*>(window_table));
+
+  kernels::RankState first{
+      .tables = {
+          .control = health.control(),
+          .directory = links->directory(),
+          .links = link_states,
+          .windows = reinterpret_cast<const std::uint64_t(*)[kernels::kMaxPeers]>(window_table),
+          .bells = links->bells().all(),
+          .slot_bytes = job().slot_bytes,
+          .area_bytes = static_cast<std::uint32_t>(
+              kernels::channel_area_bytes(std::min(job().ranks, kernels::kMaxPeers), job().slot_bytes)),
+      }};
   for (int peer = 0; job().direct && peer < job().ranks; ++peer)
     first.tables.arenas[peer] = links->arena(peer);
   for (kernels::ChannelState& channel : first.channels)

@@ -18,6 +18,7 @@
 namespace tutti::comm {
 
 class Watchdog;
+class Windows;
 
 struct Resources : Immovable {
   // Collective.
@@ -51,11 +52,13 @@ struct Resources : Immovable {
   const std::int32_t* ring_orders = nullptr;  // a device address, if the planner has any
   gpu::Order* order = nullptr;
   Recorder recorder;
+  std::unique_ptr<Windows> windows;    // null unless calls can be zero copy
   std::unique_ptr<Watchdog> watchdog;  // last, since its thread uses the rest
 
  private:
   void make_links();
   void make_state();
+  void connect_early();
 };
 
 }  // namespace tutti::comm

@@ -1,7 +1,9 @@
 #include "comm/shortcuts.hpp"
 
 #include <algorithm>
+#include <bit>
 
+#include "kernels/shares.hpp"
 #include "schedule/transfer.hpp"
 
 namespace tutti::comm {
@@ -21,6 +23,11 @@ bool is_plain(const kernels::Work& work) {
   if (!reduces(work.collective)) return true;
   if (size_of(work.type) == 1 || work.type == DataType::float64) return false;
   return work.op == Operator::sum || (work.op == Operator::avg && is_floating(work.type));
+}
+
+bool is_relayed_sum(const kernels::Work& work) {
+  return work.op == Operator::sum && (work.type == DataType::float32 || work.type == DataType::float16 ||
+                                      work.type == DataType::bfloat16);
 }
 
 // Adds a lane of a transfer to its channel's errand. Returns false if that has no room for it.
@@ -61,27 +68,54 @@ bool fits_lines(const Resources& resources, const PlannedTransfer& planned) {
 
 }  // namespace
 
-std::optional<kernels::ShotProgram> shot_shortcut(const Resources& resources, const kernels::Work& work) {
+bool is_short_shot(const Resources& resources, const kernels::Work& work) {
+  return work.algorithm == kernels::Algorithm::one_shot &&
+         resources.job().ranks <= kernels::kShortShotRanks && work.share_bytes <= kernels::kShortShotBytes &&
+         is_plain(work) && may_take_shortcuts(resources);
+}
+
+kernels::ShotProgram shot_program(const Resources& resources) {
   const int ranks = resources.job().ranks;
-  if (work.algorithm != kernels::Algorithm::one_shot || ranks > kernels::kShortShotRanks ||
-      work.first_channel != 0 || work.share_bytes > kernels::kShortShotBytes || !is_plain(work) ||
-      !may_take_shortcuts(resources)) {
-    return std::nullopt;
-  }
-  const auto all = static_cast<std::uint8_t>((1U << ranks) - 1);
-  const auto root = static_cast<std::uint8_t>(1U << work.root);
-  const bool is_broadcast = work.collective == Collective::broadcast;
-  kernels::ShotProgram program = {
-      .area_bytes =
-          static_cast<std::uint32_t>(kernels::channel_area_bytes(ranks, resources.job().slot_bytes)),
-      .place_bytes = static_cast<std::uint16_t>(is_broadcast ? 0 : work.share_bytes),
-      .senders = is_broadcast ? root : all,
-      .receivers = work.collective == Collective::reduce ? root : all,
-      .work = work,
-  };
+  kernels::ShotProgram program = {.area_bytes =
+                                      kernels::channel_area_bytes(ranks, resources.job().slot_bytes)};
   for (int distance = 0; distance < ranks; ++distance)
     program.arenas[distance] = resources.links->arena((resources.rank + distance) % ranks);
   return program;
+}
+
+std::optional<kernels::RelayProgram> relay_program(const Resources& resources, const PlannedWork& planned) {
+  const kernels::Work& work = planned.work;
+  const kernels::Schedule& schedule = planned.plan.schedule;
+  // A rank that only sends must tell its host of the call.
+  if (planned.plan.routes == nullptr || schedule.rounds != 1 || has_root(work.collective) ||
+      !may_take_shortcuts(resources))
+    return std::nullopt;
+  if (work.share_bytes * work.channels * schedule.chunks > INT32_MAX) return std::nullopt;
+  const bool sums = reduces(work.collective);
+  const std::uint64_t room = std::uint64_t{kernels::kRelayElements} * (sums ? size_of(work.type) : 4);
+  if (std::min<std::uint64_t>(work.share_bytes, schedule.slice_bytes) > room ||
+      (sums && !is_relayed_sum(work)))
+    return std::nullopt;
+
+  unsigned receives = 0;
+  unsigned sends = 0;
+  for (const kernels::Step& step : planned.plan.routes->steps) {
+    if ((step.flags & kernels::Step::reads_output) != 0) return std::nullopt;
+    receives |= step.receives;
+    sends |= step.sends;
+  }
+  if (!std::has_single_bit(receives) || !std::has_single_bit(sends)) return std::nullopt;
+  const auto end = [](unsigned role, bool sending) {
+    return static_cast<std::uint32_t>(kernels::schedule_link(0, std::countr_zero(role), sending));
+  };
+  const kernels::Range second = kernels::share_of(work, 1, 0);
+  const std::uint64_t count_stride = std::min(second.input, second.output);
+  return kernels::RelayProgram{.links = resources.link_states,
+                               .receiving_end = end(receives, false),
+                               .sending_end = end(sends, true),
+                               .count_stride = static_cast<std::uint32_t>(count_stride),
+                               .input_stride = static_cast<std::uint32_t>(second.input - count_stride),
+                               .output_stride = static_cast<std::uint32_t>(second.output - count_stride)};
 }
 
 void find_errands(const Resources& resources, std::span<const PlannedTransfer> transfers,

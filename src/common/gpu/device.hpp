@@ -10,6 +10,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "base/descriptor.hpp"
 #include "base/immovable.hpp"
@@ -39,6 +40,7 @@ struct DeviceInfo {
   bool fine_grain = true;             // it can allocate MemoryKind::fine_grain
   bool stream_waits = true;           // its streams can wait on a value in mapped host memory
   bool fnuz_fp8 = false;              // its native fp8 types use the FNUZ encoding
+  bool nic_may_read = true;  // what its kernels publish is there for a NIC, with no flush by the host
 };
 
 enum class MemoryKind {
@@ -69,6 +71,8 @@ class Memory : Immovable {
   [[nodiscard]] virtual Descriptor dma_buf() const { return {}; }
   // Lets another device of this process and vendor address the memory at data().
   virtual void grant(int ordinal) = 0;
+  // False once the application has freed what Device::find_allocation found.
+  [[nodiscard]] virtual bool is_live() const { return true; }
 };
 
 enum class PointerKind {
@@ -125,6 +129,8 @@ class Device : Immovable {
   virtual void prepare() = 0;
   // Turns on access to the memory of another device of this process, if the driver offers it.
   virtual bool enable_peer(int ordinal) = 0;
+  // Whether its kernels can order their writes to that device, which another process uses.
+  [[nodiscard]] virtual bool may_write_to(std::string_view /*pci_id*/) { return true; }
 
   // The memory is zeroed.
   virtual std::unique_ptr<Memory> allocate(std::size_t bytes, MemoryKind kind) = 0;
@@ -132,6 +138,8 @@ class Device : Immovable {
   // Page-locks whole pages of host memory and maps them into every device of the vendor.
   virtual std::unique_ptr<Memory> map_host(void* address, std::size_t bytes) = 0;
   [[nodiscard]] virtual PointerKind classify(const void* address) = 0;
+  // A view of the application's allocation that holds the address, if it is of a kind that can be shared.
+  virtual std::unique_ptr<Memory> find_allocation(const void* /*address*/) { return nullptr; }
   // Copies in any direction and returns when done, waiting for none of the application's streams.
   virtual void copy_now(void* to, const void* from, std::size_t bytes) = 0;
 

@@ -96,6 +96,18 @@ PinnedBuffer PinnedPool::allocate(std::size_t bytes, std::string_view purpose) {
   return buffer;
 }
 
+void PinnedPool::keep_free(std::size_t bytes) {
+  const std::lock_guard growing(growth_mutex_);
+  std::unique_lock lock(mutex_);
+  const std::size_t free = stats_.reserved - std::min(stats_.reserved, stats_.used + stats_.pageable);
+  if (free >= bytes || stats_.reserved + whole_pages(bytes - free) > budget()) return;
+  try {
+    add_block(lock, bytes - free, Pinning::required);
+  } catch (const Error& error) {
+    log::info(log::Subsystem::alloc, "the pinned pool has no room to spare: {}", error.what());
+  }
+}
+
 PinnedPool::Piece PinnedPool::allocate_raw(std::size_t bytes) {
   return explain_shortage(bytes, "pinned host", "the application",
                           [&] { return obtain(bytes, raw_pinning_); });
@@ -142,8 +154,12 @@ PinnedPool::Piece PinnedPool::grow(std::size_t bytes, Pinning pinning) {
   const std::lock_guard growing(growth_mutex_);
   std::unique_lock lock(mutex_);
   if (const auto piece = take(bytes, pinning)) return *piece;  // the thread before us made enough
+  add_block(lock, bytes, pinning);
+  return take(bytes, pinning).value();
+}
 
-  // Each block doubles the pool, up to the largest size. A larger request gets a block of its own.
+// Each block doubles the pool, up to the largest size. A larger request gets a block of its own.
+void PinnedPool::add_block(std::unique_lock<std::mutex>& lock, std::size_t bytes, Pinning pinning) {
   const std::size_t least = whole_pages(bytes);
   const std::size_t room = make_room(least);
   const std::size_t doubling = std::min({std::max(kFirstBlock, stats_.reserved), largest_block_, room});
@@ -160,7 +176,6 @@ PinnedPool::Piece PinnedPool::grow(std::size_t bytes, Pinning pinning) {
   pieces_of(*block).add_block(address_of(block->host()), block->size());
   stats_.reserved += block->size();
   stats_.pageable += block->pageable.size();
-  return take(bytes, pinning).value();
 }
 
 PinnedPool::Block PinnedPool::make_block(std::size_t least, std::size_t wanted, Pinning pinning,

@@ -73,6 +73,10 @@ class PinnedPool : Immovable {
   // Zeroed, and pinned whatever the settings say, since kernels depend on it.
   PinnedBuffer allocate(std::size_t bytes, std::string_view purpose);
 
+  // Pins more if less is free, so that a thread that must not wait for the vendor's runtime finds room. What
+  // the budget or the system refuses is left to the allocation that needs it.
+  void keep_free(std::size_t bytes);
+
   // Not zeroed. Pageable if pinning is turned off or fails, which is reported once.
   Piece allocate_raw(std::size_t bytes);
   // Throws for a double free or a foreign pointer. Null is ignored.
@@ -102,6 +106,8 @@ class PinnedPool : Immovable {
 
   Piece obtain(std::size_t bytes, Pinning pinning);
   Piece grow(std::size_t bytes, Pinning pinning);
+  // Needs both mutexes, and lets go of `lock` meanwhile.
+  void add_block(std::unique_lock<std::mutex>& lock, std::size_t bytes, Pinning pinning);
   Block make_block(std::size_t least, std::size_t wanted, Pinning pinning, int numa_node);
   bool give_back(const void* host);
 

@@ -113,6 +113,15 @@ Roles roles_of(const Job& job, Collective collective, AlgorithmChoice algorithm)
 
 }  // namespace
 
+Plan narrowed(Plan plan, std::uint64_t bytes, const Job& job) {
+  if (plan.algorithm != kernels::Algorithm::one_shot) return plan;
+  const std::uint64_t most =
+      std::min<std::uint64_t>(kernels::kShortShotBytes, kernels::kInboxData / job.ranks / 16 * 16);
+  plan.channels = static_cast<int>(std::min<std::uint64_t>(plan.channels, divide_up(bytes, most)));
+  plan.share_bytes = share_for(bytes, plan.channels);
+  return plan;
+}
+
 Planner::Planner(Job job, int rank) : job_(std::move(job)), model_(job_), peers_(tree_count(job_)) {
   const Member member(job_, rank);
   for (int rail = 0, count = rail_count(job_); rail < count; ++rail) {
@@ -208,7 +217,11 @@ Plan Planner::stepwise(const Shape& shape, const Cost& cost, const Routes& route
   // With one chunk, only slices keep all the hops busy at once.
   if (routes.chunks == 1)
     slice = std::min(slice, std::max(kSmallestSlice, round_up<std::uint64_t>(share / (cost.hops + 1), 512)));
-  if (job_.protocol.forced(shape.collective) == ProtocolChoice::low_latency)
+  // Lines need no fence, and win as long as they take no further round.
+  const ProtocolChoice protocol = job_.protocol.forced(shape.collective);
+  const bool fits_lines = protocol == ProtocolChoice::automatic && !job_.on_cpus && job_.hosts.size() == 1 &&
+                          share * growth <= std::uint64_t{kSlicesPerStep} * kernels::kMaxLinkLineData;
+  if (protocol == ProtocolChoice::low_latency || fits_lines)
     slice = std::min(slice, kernels::kMaxLinkLineData / growth);
   if (job_.ranks == 1) slice = 1U << 30;
   const std::uint64_t rounds = divide_up(share, slice * kSlicesPerStep);

@@ -39,6 +39,9 @@ struct Plan {
   kernels::Schedule schedule{};
 };
 
+// The plan for a call that runs beside many others: on as few channels as keep it quick.
+Plan narrowed(Plan plan, std::uint64_t bytes, const Job& job);
+
 // One thread at a time may use it.
 class Planner {
  public:

@@ -75,7 +75,7 @@ class Setup {
         offer.bytes = 0;
       }
     }
-    message.bytes = bootstrap::bytes_of(offer);
+    message.bytes = bootstrap::to_bytes(offer);
     mesh_.send(peer, bootstrap::Topic::arena, std::move(message));
   }
 
@@ -83,7 +83,7 @@ class Setup {
   Shared accept(int peer) {
     bootstrap::Message message = mesh_.receive(peer, bootstrap::Topic::arena);
     const auto offer = bootstrap::from_bytes<Offer>(message.bytes, peer);
-    if (offer.bytes != own_->size()) return nullptr;
+    if (offer.bytes != own_->size() || !device_.may_write_to(roster_.card(peer).pci())) return nullptr;
     try {
       Descriptor descriptor =
           message.descriptors.empty() ? Descriptor() : std::move(message.descriptors.front());

@@ -13,6 +13,9 @@
 namespace tutti::transport {
 namespace {
 
+// For the links that peers open before this rank has called, and for what the pool loses between pieces.
+constexpr std::size_t kSparePinnedBytes = 40 << 20;
+
 // A link's place in an arena has the credit of the owner's sending end, then the buffer of its receiving end.
 std::size_t place_bytes(const LinkShape& shape) { return kCreditBytes + shape.buffer_bytes(); }
 
@@ -159,10 +162,35 @@ void Links::open(const LinkId& link) {
   if (link.role != LinkId::kTransfers) schedule_peers_[index] = link.peer;
   if (path(link.peer) == Path::peer_access) {
     open_in_arenas(link);
-  } else if (link.sending) {
-    proxy_->request(link);
+  } else {
+    awaited_.push_back(link);
+    pinned_ahead_ = false;
+    if (link.sending) proxy_->request(link);
   }
   opened_[index] = true;
+}
+
+bool Links::connects_at_init(int peer) const {
+  const auto is_gpu = [&](int rank) { return context_.roster.card(rank).vendor != gpu::Vendor::cpu; };
+  return path(peer) == Path::shared_memory && (is_gpu(peer) || is_gpu(context_.mesh.rank()));
+}
+
+void Links::pin_ahead() {
+  if (std::exchange(pinned_ahead_, true)) return;
+  forget_connected();
+  if (!takes(Path::network) || context_.device.info().vendor == gpu::Vendor::cpu) return;
+  std::size_t bytes = kSparePinnedBytes;
+  for (const LinkId& link : awaited_) bytes += place_bytes(shape(link));
+  memory::PinnedPool::of(context_.device, context_.settings).keep_free(bytes);
+}
+
+bool Links::has_connected() {
+  forget_connected();
+  return std::ranges::none_of(awaited_, &LinkId::sending);
+}
+
+void Links::forget_connected() {
+  std::erase_if(awaited_, [&](const LinkId& link) { return is_connected(index_of(link)); });
 }
 
 gpu::Order& Links::order() const { return plain_order_ ? *plain_order_ : proxy_->order(); }

@@ -57,6 +57,15 @@ class Links : Immovable {
   // Has the link connected, unless it already is. It never waits: kernels do.
   void open(const LinkId& link);
 
+  // A thread that waits for the device, as a free or a kernel's first launch does, keeps the proxy from
+  // pinning memory, and so would wait for good on a kernel that lacks a link. So a GPU's links in shared
+  // memory are connected at init, and the caller pins for those on the network.
+  [[nodiscard]] bool connects_at_init(int peer) const;
+  // Call it between opening links and the launch that needs them.
+  void pin_ahead();
+  // Whether each sending end that has been opened is connected.
+  [[nodiscard]] bool has_connected();
+
   // The order of the rank's launches. It wakes the proxy for them, if links need that.
   [[nodiscard]] gpu::Order& order() const;
 
@@ -81,6 +90,7 @@ class Links : Immovable {
   }
   [[nodiscard]] bool is_connected(std::uint32_t index) const;
   void connect(const LinkId& link, const kernels::LinkEnd& end);
+  void forget_connected();
   void hang_bells();
 
   Context context_;
@@ -95,6 +105,8 @@ class Links : Immovable {
   std::vector<std::uint32_t> first_transfer_link_;  // by peer, and then the end of the table
   std::vector<std::atomic<int>> schedule_peers_;    // by index
   std::vector<bool> opened_;                        // by index
+  std::vector<LinkId> awaited_;                     // opened through the proxy, and perhaps not connected yet
+  bool pinned_ahead_ = false;
   memory::PinnedBuffer directory_;
   std::unique_ptr<Net> net_;
   std::unique_ptr<SharedMemory> shared_memory_;

@@ -123,7 +123,7 @@ End& Proxy::open(const LinkId& link) {
 
 void Proxy::introduce(const LinkId& link, End& end) {
   bootstrap::Message message = end.introduce();
-  const bootstrap::Bytes label = bootstrap::bytes_of(Label{link.sending ? 1 : 0, link.role, link.lane});
+  const bootstrap::Bytes label = bootstrap::to_bytes(Label{link.sending ? 1 : 0, link.role, link.lane});
   message.bytes.insert(message.bytes.end(), label.begin(), label.end());
   context_.mesh.send(link.peer, bootstrap::Topic::link, std::move(message));
 }

@@ -79,6 +79,19 @@ TEST(PinnedPool, StartsEmptyAndDoublesUpToTheBlockSize) {
   EXPECT_EQ(device.held, 768 * kKiB + kMiB);
 }
 
+TEST(PinnedPool, WhatIsKeptFreeIsTakenWithoutTheRuntime) {
+  FakeDevice device;
+  PinnedPool pool(device, limits(256 * kKiB, 1024 * kKiB));
+  pool.keep_free(512 * kKiB);
+  const int calls = device.calls;
+  const PinnedBuffer first = pool.allocate(300 * kKiB, "a test");
+  pool.keep_free(200 * kKiB);
+  const PinnedBuffer second = pool.allocate(200 * kKiB, "a test");
+  pool.keep_free(1024 * kKiB);  // beyond the budget
+  EXPECT_EQ(device.calls, calls);
+  EXPECT_EQ(pool.stats().reserved, 512 * kKiB);
+}
+
 TEST(PinnedPool, AlignsPiecesAndCountsThem) {
   FakeDevice device;
   PinnedPool pool(device, {});

@@ -82,7 +82,7 @@ class SocketEnd final : public NetEnd {
 
   [[nodiscard]] std::byte* slots() const override { return slots_.device(); }
   [[nodiscard]] std::string route() const override { return "Socket"; }
-  [[nodiscard]] bootstrap::Bytes address() const override { return bootstrap::bytes_of(number_); }
+  [[nodiscard]] bootstrap::Bytes address() const override { return bootstrap::to_bytes(number_); }
   void connect(std::span<const std::byte> address) override {
     other_ = bootstrap::from_bytes<std::uint32_t>(address, peer());
   }
@@ -249,7 +249,7 @@ class SocketNet final : public Net, FrameSink {
   void call(Connection& connection) {
     if (std::exchange(connection.called, true)) return;
     const auto index = static_cast<std::uint32_t>(&connection - peer_at(connection.peer).outgoing.data());
-    context_.mesh.open_stream(connection.peer, bootstrap::bytes_of(Greeting{context_.mesh.rank(), index}));
+    context_.mesh.open_stream(connection.peer, bootstrap::to_bytes(Greeting{context_.mesh.rank(), index}));
   }
 
   void admit(Call answered) {

@@ -10,7 +10,7 @@ namespace {
 constexpr std::size_t kAlignment = memory::PinnedPool::kAlignment;
 constexpr std::size_t kSmallestSlab = 64 << 10;
 // Slabs double up to this size, which bounds what lies unused.
-constexpr std::size_t kLargestSlab = 32 << 20;
+constexpr std::size_t kLargestSlab = 4 << 20;
 
 }  // namespace
 

@@ -69,6 +69,7 @@ class VerbsNet final : public Net {
     if (memlock_limit()) host_.grow(kLeastLockedBytes).region(nics_.at(layout_.nearest.front()));
     if (settings_.gdr_bytes > 0 && wants_gpu_direct(layout_.distance, false, settings_))
       try_gpu_direct(context.device);
+    nic_may_read_ = context.device.info().nic_may_read;
 
     std::vector<std::string> names;
     for (const int rail : layout_.nearest) names.push_back(nics_.at(rail).name());
@@ -79,7 +80,9 @@ class VerbsNet final : public Net {
   std::unique_ptr<NetEnd> open(const NetLink& link, NetEvents& events) override {
     const std::size_t bytes = std::size_t{link.slot_count} * link.slot_bytes;
     std::optional<Piece> slots;
-    if (gpu_ && wants_gpu_direct(layout_.distance, link.id.sending, settings_)) slots = gpu_->cut(bytes);
+    if (gpu_ && (nic_may_read_ || !link.id.sending) &&
+        wants_gpu_direct(layout_.distance, link.id.sending, settings_))
+      slots = gpu_->cut(bytes);
     EndParts parts{link, events, bootstrap::name_rank(link.id.peer, mesh_.member(link.id.peer)),
                    slots ? *slots : host_.cut(bytes), host_};
     const Seat own = seat_on(rail_of(link.id, layout_.nearest));
@@ -165,6 +168,7 @@ class VerbsNet final : public Net {
   std::map<int, Nic> nics_;  // by rail; they outlive the slabs
   HostSlabs host_;
   std::optional<Slab> gpu_;
+  bool nic_may_read_ = false;
   std::vector<Sender*> senders_;
   Descriptor poller_;
   Descriptor timer_;
