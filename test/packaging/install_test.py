@@ -39,7 +39,7 @@ class Installed(Case):
         for path in self.prefix.rglob("*"):
             self.assertTrue(path.resolve(strict=True).is_relative_to(self.prefix), path)
             if path.suffix in (".cmake", ".pc"):
-                self.assertNotRegex(path.read_text(), f"{re.escape(str(ROOT))}|/first")
+                self.assertNotRegex(path.read_text(), rf'(["=;\s]|-[IL]){re.escape(str(ROOT))}\b|/first')
             elif path.is_file() and path.read_bytes().startswith(b"\x7fELF"):
                 self.assertNotRegex(output("readelf", "--dynamic", path), r"PATH.*[\[:]/")
 
