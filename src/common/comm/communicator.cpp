@@ -18,17 +18,21 @@ constexpr std::chrono::milliseconds kAbortPatience{800};
 // since freeing may wait for the kernels of others.
 constexpr std::chrono::milliseconds kReleasePatience{150};
 
-// The last owner may be a graph, whose thread must not call the vendor's runtime.
-void release_when_idle(Resources* resources) {
-  memory::release_later(std::shared_ptr<Resources>(resources),
-                        [resources] { return resources->order->idle(); });
+// The last owner may be a graph, whose thread must not call the vendor's runtime. The reaper's pointer is
+// made beforehand, since a deleter cannot fail.
+std::shared_ptr<Resources> released_when_idle(std::shared_ptr<Resources> owner) {
+  Resources* const plain = owner.get();
+  return {plain, [owner = std::move(owner)](Resources* resources) mutable {
+            memory::release_later(std::move(owner), [resources] { return resources->order->idle(); });
+          }};
 }
 
 }  // namespace
 
 Communicator::Communicator(std::unique_ptr<bootstrap::Mesh> mesh, gpu::Device& device,
                            const Settings& settings, std::string name)
-    : resources_(new Resources(std::move(mesh), device, settings, std::move(name)), release_when_idle) {}
+    : resources_(released_when_idle(
+          std::make_shared<Resources>(std::move(mesh), device, settings, std::move(name)))) {}
 
 Communicator::~Communicator() {
   resources_->watchdog->close();

@@ -9,6 +9,7 @@
 #include <list>
 #include <mutex>
 #include <new>
+#include <thread>
 #include <utility>
 
 #include "base/log.hpp"
@@ -24,6 +25,8 @@ constexpr std::chrono::microseconds kFirstPause = 50us;
 constexpr std::chrono::microseconds kLongestPause = 100ms;
 // A destructor that waits for a kernel that never ends must not keep the process from exiting.
 constexpr std::chrono::seconds kExitPatience = 2s;
+// A shortage may pass as other threads free what they hold.
+constexpr int kHandOverAttempts = 3;
 
 struct Item {
   std::shared_ptr<void> owner;
@@ -37,6 +40,7 @@ class Reaper {
   void add(Item& item) {
     const std::lock_guard lock(mutex_);
     pending_.push_back(std::move(item));
+    item = {};
     pause_ = kFirstPause;
     changed_.notify_all();
     if (running_ || stopped_) return;
@@ -119,12 +123,15 @@ void release_later(std::shared_ptr<void> owner, std::function<bool()> ready) noe
   // Never destroyed: if the hand-over fails, a leak is safe and freeing on this thread is not.
   alignas(Item) std::array<std::byte, sizeof(Item)> storage{};
   Item* item = new (storage.data()) Item{std::move(owner), std::move(ready)};
-  try {
-    stop_at_exit_once(0);
-    process_wide<Reaper>().add(*item);
-  } catch (const std::exception&) {
-    log::write_alert("out of memory or threads: some memory is freed late or never");
+  for (int attempt = 0; attempt < kHandOverAttempts; ++attempt) {
+    try {
+      stop_at_exit_once(0);
+      return process_wide<Reaper>().add(*item);
+    } catch (const std::exception&) {
+      std::this_thread::sleep_for(kFirstPause);
+    }
   }
+  log::write_alert("out of memory or threads: some memory is freed late or never");
 }
 
 bool wait_for_releases(std::chrono::milliseconds patience) { return process_wide<Reaper>().wait(patience); }

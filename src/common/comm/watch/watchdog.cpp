@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <new>
 
 #include "base/log.hpp"
 #include "comm/resources.hpp"
@@ -62,17 +63,23 @@ Watchdog::~Watchdog() {
 }
 
 void Watchdog::listen() {
-  rank_.mesh->on_message(Topic::watchdog,
-                         [this, guard = guard_](int peer, const bootstrap::Message& message) {
-                           const std::lock_guard lock(guard->mutex);
-                           if (!guard->is_alive) return;
-                           std::visit([&](auto&& note) { hear(peer, std::forward<decltype(note)>(note)); },
-                                      decode(message.bytes, rank_.job().ranks));
-                         });
-  rank_.mesh->on_departure([this, guard = guard_](int peer, Departure how) {
+  const auto take_in = [this, guard = guard_](const auto& hear_news) {
     const std::lock_guard lock(guard->mutex);
-    if (guard->is_alive) hear(peer, how);
+    if (!guard->is_alive) return;
+    try {
+      hear_news();
+    } catch (const std::bad_alloc&) {
+      // News comes only once, and without it a call might wait for good.
+      rank_.health.suspect({Status::system_error, "out of host memory"});
+    }
+  };
+  rank_.mesh->on_message(Topic::watchdog, [this, take_in](int peer, const bootstrap::Message& message) {
+    take_in([&] {
+      std::visit([&](auto&& note) { hear(peer, std::forward<decltype(note)>(note)); },
+                 decode(message.bytes, rank_.job().ranks));
+    });
   });
+  rank_.mesh->on_departure([this, take_in](int peer, Departure how) { take_in([&] { hear(peer, how); }); });
 }
 
 void Watchdog::check_device() {
