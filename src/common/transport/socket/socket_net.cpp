@@ -172,7 +172,8 @@ class SocketNet final : public Net, FrameSink {
     // The mesh outlives the network.
     context.mesh.on_stream(
         [weak = std::weak_ptr(calls_)](int peer, bootstrap::Bytes greeting, Descriptor socket) {
-          if (const auto calls = weak.lock()) calls->put({peer, std::move(greeting), std::move(socket)});
+          if (const auto calls = weak.lock())
+            calls->put_or_spoil({peer, std::move(greeting), std::move(socket)});
         });
   }
 
