@@ -1,5 +1,7 @@
 #include "bootstrap/ranks/node.hpp"
 
+#include <new>
+
 #include "base/log.hpp"
 #include "bootstrap/ranks/group.hpp"
 
@@ -98,10 +100,15 @@ Verdict Node::consider(const Request& request) {
 
 void Node::admit(const Request& request, Connection connection) {
   if (request.is_stream == 0) return attach(request.rank, std::move(connection));
-  Frame frame{.kind = Kind::stream, .key = request.key};
-  append(frame.bytes, request.greeting());
-  frame.descriptors.push_back(connection.socket.release());
-  route(request.rank, std::move(frame));
+  try {
+    Frame frame{.kind = Kind::stream, .key = request.key};
+    append(frame.bytes, request.greeting());
+    frame.descriptors.push_back(connection.socket.release());
+    route(request.rank, std::move(frame));
+  } catch (const std::bad_alloc&) {
+    // The opener has been welcomed, and would write to nobody.
+    cut_off({Status::system_error, "out of host memory"});
+  }
 }
 
 // A stream that fails is its opener's to report.
