@@ -77,6 +77,12 @@ class Collectives : public testing::TestWithParam<Configuration> {
         std::getenv("SUITE_WHOLE") == nullptr) {
       GTEST_SKIP() << "slow under a sanitizer: set SUITE_WHOLE=1";
     }
+    const Environment& environment = GetParam().environment;
+    const auto copying = environment.find("NCCL_SHM_USE_CUDA_MEMCPY");
+    if (kSanitizers == "thread" && copying != environment.end() && copying->second == "1") {
+      GTEST_SKIP()
+          << "each rank maps a link at its own address, so ThreadSanitizer misses the credit for a slot";
+    }
     for (const gpu::Vendor vendor : GetParam().vendors) {
       if (!IsSkipped()) skip_without(vendor);
     }

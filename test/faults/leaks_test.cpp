@@ -142,22 +142,24 @@ TEST_P(Leaks, RunningOutOfDescriptorsIsAnErrorThatLeavesNothing) {
 
 // ALLOCATION_STRIDE=1 fails every allocation in turn.
 TEST_P(Leaks, AFailedAllocationIsAnErrorThatLeavesNothing) {
-  play({.ranks = 1, .environment = {{"TUTTI_INIT_TIMEOUT", "1"}, {"TUTTI_PEER_TIMEOUT", "1"}}},
-       [](Worker& worker) {
-         TUTTI_MUST(try_to_add_up(GetParam()));
-         const auto before = settled_holdings();
-         int failures = 0;
-         bool was_reached = true;
-         for (int nth = 0; was_reached; nth += setting("ALLOCATION_STRIDE", 97)) {
-           worker.note(fmt::format("allocation {}", nth));
-           bootstrap::fail_allocation_after(nth);
-           failures += try_to_add_up(GetParam()) != ncclSuccess ? 1 : 0;
-           was_reached = bootstrap::has_allocation_failed();
-           EXPECT_TRUE(memory::wait_for_releases(10s));
-         }
-         EXPECT_GT(failures, 0);
-         expect_holdings(before);
-       });
+  // A block of several threads, which only tests ask for, cannot lose one of them.
+  const Environment environment = {
+      {"TUTTI_INIT_TIMEOUT", "1"}, {"TUTTI_PEER_TIMEOUT", "1"}, {"TUTTI_CPU_BLOCK_THREADS", "1"}};
+  play({.ranks = 1, .environment = environment}, [](Worker& worker) {
+    TUTTI_MUST(try_to_add_up(GetParam()));
+    const auto before = settled_holdings();
+    int failures = 0;
+    bool was_reached = true;
+    for (int nth = 0; was_reached; nth += setting("ALLOCATION_STRIDE", 97)) {
+      worker.note(fmt::format("allocation {}", nth));
+      bootstrap::fail_allocation_after(nth);
+      failures += try_to_add_up(GetParam()) != ncclSuccess ? 1 : 0;
+      was_reached = bootstrap::has_allocation_failed();
+      EXPECT_TRUE(memory::wait_for_releases(10s));
+    }
+    EXPECT_GT(failures, 0);
+    expect_holdings(before);
+  });
 }
 
 TUTTI_ON_EVERY_TRANSPORT(Leaks);
