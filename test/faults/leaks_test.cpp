@@ -136,6 +136,7 @@ TEST_P(Leaks, RunningOutOfDescriptorsIsAnErrorThatLeavesNothing) {
            EXPECT_THAT(result, testing::AnyOf(ncclSuccess, ncclSystemError, ncclRemoteError))
                << ncclGetLastError(nullptr);
          }
+         limit_descriptors(256);  // LeakSanitizer needs some at exit
          EXPECT_GT(refusals, 1);
        });
 }
