@@ -36,7 +36,6 @@ struct Collective {
   int (*call)(float* input, float* output, int count, int rank);
 };
 
-// MPI's broadcast has one buffer, so its root is spared the copy that Tutti's makes.
 constexpr std::array<Collective, 5> kCollectives{{
     {"all_reduce", true, false, false,
      [](float* in, float* out, int count, int /*rank*/) {

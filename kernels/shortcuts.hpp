@@ -46,6 +46,8 @@ class ShortShot {
       one_each_at_most(ranks() - 1, [&](int i) {
         all &= load_word(mailbox(0).headers[epoch_ % 2][peer_at(i + 1)].words) == flagged(hash_, epoch_);
       });
+      // A processor that reads a cache line takes it from the peer that is still filling it.
+      if (!TUTTI_ON_GPU && !all) return false;
       each_line([&](int i, std::uint32_t at) { all &= collect(lines[i], at); });
       return all;
     });

@@ -48,7 +48,7 @@ TUTTI_INLINE void one_each_apart(const Threads& threads, int jobs, Job job) {
   for (int i = index; i < jobs; i += threads.count()) job(i);
 }
 
-inline constexpr int kShortcutPolls = TUTTI_ON_GPU ? 2048 : 64;
+inline constexpr int kShortcutPolls = TUTTI_ON_GPU ? 2048 : 512;
 
 // Whether `ready()` comes to hold on every thread before a shortcut should give up.
 template <class Ready>

@@ -1,5 +1,6 @@
 #include "backend/cpu/runner.hpp"
 
+#include <algorithm>
 #include <cfenv>
 #include <thread>
 #include <vector>
@@ -16,6 +17,10 @@
 
 namespace tutti::cpu {
 namespace {
+
+// A few microseconds, in which a peer that has a core usually answers. Giving up the core costs about as
+// much.
+constexpr int kSpinningPasses = 32;
 
 // Rounds to nearest, keeps denormals and raises no trap, whatever the caller has chosen.
 class DefaultArithmetic : Immovable {
@@ -52,6 +57,8 @@ void run_blocks(const kernels::Launch& launch, const kernels::Threads& threads, 
     if (!kernels::try_shortcut(threads, launch.program, start, fetch)) blocks.push_back(start);
     threads.sync();
   }
+  if (blocks.empty()) return;
+  int idle_passes = 0;
   for (Backoff backoff;; pass.resumes = true) {
     pass.quiet = !pass.may_yield && !threads.any(backoff.is_long());
     bool finished = true;
@@ -64,7 +71,8 @@ void run_blocks(const kernels::Launch& launch, const kernels::Threads& threads, 
       threads.sync();  // the next block takes over the scratch memory
     }
     if (finished || pass.may_yield) return;
-    moved ? backoff.reset() : backoff.wait();
+    idle_passes = moved ? 0 : std::min(idle_passes + 1, kSpinningPasses);
+    idle_passes < kSpinningPasses ? backoff.reset() : backoff.wait();
   }
 }
 
