@@ -1,13 +1,44 @@
 #include "backend/shared/stream.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
 #include <list>
+#include <thread>
 #include <type_traits>
 
 #include "backend/shared/vendor.hpp"
 
 namespace tutti::vendor {
 namespace {
+
+// Threads of a communicator that nobody destroyed go on asking about events while the process exits, and a
+// runtime that unloads meanwhile crashes them. All is sequentially consistent: either a query sees the exit,
+// or the exit sees the query.
+class Query : Immovable {
+ public:
+  Query() { ++under_way_; }
+  ~Query() { --under_way_; }
+
+  // Call it once the runtime is up, since exit handlers run newest first.
+  static void stop_at_exit() {
+    [[maybe_unused]] static const int registered = std::atexit([] {
+      exiting_ = std::this_thread::get_id();
+      for (int naps = 0; under_way_ > 0 && naps < 1000; ++naps)
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    });
+  }
+
+  [[nodiscard]] static bool is_allowed() {
+    const std::thread::id exiting = exiting_;
+    return exiting == std::thread::id() || exiting == std::this_thread::get_id();
+  }
+
+ private:
+  static inline std::atomic<int> under_way_ = 0;
+  static inline std::atomic<std::thread::id> exiting_;
+};
 
 // Owns one of the runtime's objects, and destroys it with its device current.
 template <class Handle, auto Destroy>
@@ -46,6 +77,7 @@ class OwnEvent final : public gpu::Event {
   OwnEvent(int ordinal, bool timed) : event_(ordinal) {
     check(GPU(EventCreateWithFlags)(event_.out(), timed ? GPU(EventDefault) : GPU(EventDisableTiming)),
           "create an event");
+    Query::stop_at_exit();
   }
 
   [[nodiscard]] vendor::Event get() const { return event_.get(); }
@@ -61,6 +93,8 @@ class OwnEvent final : public gpu::Event {
   }
 
   [[nodiscard]] bool reached() const override {
+    const Query query;
+    if (!Query::is_allowed()) return false;
     const Unrestricted unrestricted(event_.ordinal());
     const auto result = GPU(EventQuery)(get());
     if (result != GPU(ErrorNotReady)) check(result, "query an event");

@@ -51,7 +51,7 @@ bool Launches::in_flight() const {
   try {
     return !device_.info().stream_waits && !idle();
   } catch (const Error&) {
-    return false;  // the device has faulted, or its runtime unloads as the process exits
+    return false;  // the device has faulted
   }
 }
 
