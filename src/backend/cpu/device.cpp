@@ -68,6 +68,9 @@ class Device final : public gpu::Device {
       run({program.data(), launch.bytes, launch.blocks, launch.host_threads});
     });
   }
+  void launch_here(const kernels::Launch& work, const std::function<bool()>& meanwhile) override {
+    run(work, meanwhile);
+  }
   std::unique_ptr<gpu::Graph> capture(StreamHandle stream,
                                       const std::function<void()>& enqueue_all) override {
     return cpu::capture(stream, enqueue_all);

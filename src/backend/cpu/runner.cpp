@@ -46,7 +46,8 @@ class DefaultArithmetic : Immovable {
 #endif
 };
 
-void run_blocks(const kernels::Launch& launch, const kernels::Threads& threads, kernels::Scratch& scratch) {
+void run_blocks(const kernels::Launch& launch, const kernels::Threads& threads, kernels::Scratch& scratch,
+                const std::function<bool()>& meanwhile) {
   const DefaultArithmetic arithmetic;
   kernels::Pass pass = reinterpret_cast<const kernels::Preamble*>(launch.program)->pass;
   const auto fetch = [&] { return launch.program; };
@@ -71,6 +72,7 @@ void run_blocks(const kernels::Launch& launch, const kernels::Threads& threads, 
       threads.sync();  // the next block takes over the scratch memory
     }
     if (finished || pass.may_yield) return;
+    if (meanwhile && !backoff.is_long()) moved = meanwhile() || moved;
     idle_passes = moved ? 0 : std::min(idle_passes + 1, kSpinningPasses);
     idle_passes < kSpinningPasses ? backoff.reset() : backoff.wait();
   }
@@ -78,19 +80,19 @@ void run_blocks(const kernels::Launch& launch, const kernels::Threads& threads, 
 
 }  // namespace
 
-void run(const kernels::Launch& launch) {
+void run(const kernels::Launch& launch, const std::function<bool()>& meanwhile) {
   kernels::Scratch scratch;
   const int count = launch.host_threads;
-  if (count == 1) return run_blocks(launch, {}, scratch);
+  if (count == 1) return run_blocks(launch, {}, scratch, meanwhile);
 
   kernels::Quorum quorum(count);
   std::vector<std::thread> others;
   for (int index = 1; index < count; ++index) {
     others.push_back(start_thread("tutti block", [&, index] {
-      run_blocks(launch, {index, count, quorum}, scratch);
+      run_blocks(launch, {index, count, quorum}, scratch, {});
     }));
   }
-  run_blocks(launch, {0, count, quorum}, scratch);
+  run_blocks(launch, {0, count, quorum}, scratch, meanwhile);
   for (std::thread& other : others) other.join();
 }
 

@@ -17,6 +17,8 @@ namespace {
 
 // After this many passes a stream no longer waits for its bell, and the kernel spins.
 constexpr std::uint64_t kMostPasses = 128;
+// For more, copying in a second thread is worth the hand-over.
+constexpr std::uint64_t kMostHelpedBytes = 32 << 10;
 // The handle that CUDA and HIP give a thread's default stream.
 constexpr std::uintptr_t kPerThreadStream = 2;
 
@@ -74,7 +76,9 @@ class Convoy {
       device().launch(encoder_.launch({.resumes = pass > 0, .may_yield = true}), stream());
       device().wait_value(bell, 1, stream());
     }
-    device().launch(encoder_.launch({.resumes = passes > 0}), stream());
+    const kernels::Launch last = encoder_.launch({.resumes = passes > 0});
+    helps_proxies() ? device().launch_here(last, [this] { return help_proxies(); })
+                    : device().launch(last, stream());
     return true;
   }
 
@@ -97,6 +101,23 @@ class Convoy {
  private:
   [[nodiscard]] gpu::Device& device() const { return batches_.front()->resources().device; }
   [[nodiscard]] gpu::StreamHandle stream() const { return streams_.front(); }
+
+  // A caller that waits anyway carries its own small messages, which spares them two hand-overs between
+  // threads.
+  [[nodiscard]] bool helps_proxies() const {
+    const Batch& batch = *batches_.front();
+    if (!blocks_caller() || batch.resources().links->carries_nothing()) return false;
+    std::uint64_t bytes = 0;
+    for (const PlannedWork& planned : batch.works()) bytes += planned.work.bytes;
+    for (const PlannedTransfer& planned : batch.transfers()) bytes += planned.transfer.bytes;
+    return bytes <= kMostHelpedBytes;
+  }
+
+  [[nodiscard]] bool help_proxies() const {
+    bool moved = false;
+    for (const Batch* batch : batches_) moved = batch->resources().links->help() || moved;
+    return moved;
+  }
 
   // Unless ranks share the launch, or the handle names another stream on each thread.
   [[nodiscard]] std::optional<gpu::StreamHandle> own_stream() const {

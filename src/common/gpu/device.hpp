@@ -158,6 +158,11 @@ class Device : Immovable {
   // The function must not call the vendor's runtime. In a graph it runs on every replay.
   virtual void call_host(void (*function)(void*), void* argument, StreamHandle stream) = 0;
   virtual void launch(const kernels::Launch& launch, StreamHandle stream) = 0;
+  // For CPU ranks: runs a launch on this thread, which calls `meanwhile` in its short waits. That returns
+  // whether it did anything.
+  virtual void launch_here(const kernels::Launch& work, const std::function<bool()>& /*meanwhile*/) {
+    launch(work, nullptr);
+  }
 
   // Records, without running it, what `enqueue` puts on the stream.
   virtual std::unique_ptr<Graph> capture(StreamHandle stream, const std::function<void()>& enqueue) = 0;

@@ -16,7 +16,7 @@ using kernels::round_up;
 // One shot sends each byte to every peer, and twice over with its flags. It wins while a rank sends less than
 // this; on a CPU, while the message is smaller than this.
 constexpr std::uint64_t kOneShotTraffic = 256 << 10;
-constexpr std::uint64_t kCpuOneShotBytes = 256;
+constexpr std::uint64_t kCpuOneShotBytes = 64;
 
 // The traffic that makes another channel worth its block.
 constexpr std::uint64_t kOneShotPerChannel = 4 << 10;

@@ -195,6 +195,8 @@ void Links::forget_connected() {
 
 gpu::Order& Links::order() const { return plain_order_ ? *plain_order_ : proxy_->order(); }
 
+bool Links::help() { return !carries_nothing() && proxy_->help(); }
+
 void Links::open_in_arenas(const LinkId& link) {
   const int rank = context_.mesh.rank();
   std::byte* own = arena(rank) + arena_offset(link, rank, link.peer);

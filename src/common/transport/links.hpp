@@ -69,6 +69,11 @@ class Links : Immovable {
   // The order of the rank's launches. It wakes the proxy for them, if links need that.
   [[nodiscard]] gpu::Order& order() const;
 
+  // Whether all links move without the proxy.
+  [[nodiscard]] bool carries_nothing() const { return plain_order_ != nullptr; }
+  // Does the proxy's work once on this thread, and returns whether there was any.
+  bool help();
+
   // What the proxy has carried on a path: all data on the network, and what copy engines have moved.
   [[nodiscard]] const Traffic& traffic(Path path) const { return traffic_[static_cast<std::size_t>(path)]; }
 

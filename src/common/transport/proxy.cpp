@@ -20,6 +20,8 @@ constexpr std::chrono::microseconds kPolling = 1ms;
 constexpr int kNapDivisor = 100;
 constexpr std::chrono::nanoseconds kLongestNap = 2ms;
 
+constexpr int kStandByMilliseconds = 1;
+
 // Ends each message about a link, and names the end of the rank that wrote it.
 struct Label {
   std::int32_t sending;
@@ -45,15 +47,20 @@ Proxy::Proxy(const Context& context, const topology::Machine& machine, Net* net,
                             if (const auto inbox = weak.lock())
                               inbox->put_or_spoil({{peer}, std::move(message)});
                           });
-  thread_ = topology::start_thread_near(machine, context.device.info().pci_id, "tutti-proxy", [this] {
-    try {
-      run();
-    } catch (const Error& error) {
-      context_.fail(error);
-    } catch (const std::exception& error) {
-      context_.fail({Status::system_error, error.what()});
-    }
-  });
+  thread_ = topology::start_thread_near(machine, context.device.info().pci_id, "tutti-proxy",
+                                        [this] { guarded([this] { run(); }); });
+}
+
+template <class Job>
+void Proxy::guarded(Job job) {
+  try {
+    return job();
+  } catch (const Error& error) {
+    context_.fail(error);
+  } catch (const std::exception& error) {
+    context_.fail({Status::system_error, error.what()});
+  }
+  stopping_ = true;
 }
 
 Proxy::~Proxy() {
@@ -68,10 +75,23 @@ void Proxy::wake() {
   if (asleep_ && asleep_.exchange(false)) inbox_->knock();
 }
 
+// It leaves the inbox alone, whose knocks are for the proxy's own thread.
+bool Proxy::help() {
+  helped_.store(true, std::memory_order_relaxed);
+  const std::unique_lock lock(sweeping_, std::try_to_lock);
+  bool moved = false;
+  if (lock && !stopping_) guarded([&] { moved = carry(); });
+  return moved;
+}
+
 void Proxy::run() {
   context_.device.select();
   for (Clock::time_point news; !stopping_;) {
-    if (sweep() || (woken_ && woken_.exchange(false))) {
+    if (helped_.load(std::memory_order_relaxed) && helped_.exchange(false)) {
+      stand_by();
+      sweep();
+      news = Clock::now();
+    } else if (sweep() || (woken_ && woken_.exchange(false))) {
       news = Clock::now();
     } else if (const Clock::duration waited = Clock::now() - news; waited < kPolling && !proxied_.empty()) {
       std::this_thread::yield();
@@ -79,8 +99,7 @@ void Proxy::run() {
       asleep_ = true;
       // In this order, since the last kernel may leave credit to return.
       const bool in_flight = !proxied_.empty() && launches_.in_flight();
-      if (net_ != nullptr) net_->arm();
-      if (sweep()) {
+      if (sweep(/*arms=*/true)) {
         news = Clock::now();
       } else if (!stopping_) {
         rest(in_flight ? waited : Clock::duration::max());
@@ -90,15 +109,29 @@ void Proxy::run() {
   }
 }
 
-bool Proxy::sweep() {
+bool Proxy::sweep(bool arms) {
+  const std::lock_guard lock(sweeping_);
+  if (stopping_) return false;
+  if (arms && net_ != nullptr) net_->arm();
   bool moved = false;
   for (Errand& errand : inbox_->take()) {
     moved = true;
     errand.message ? answer(errand.link.peer, *std::move(errand.message))
                    : introduce(errand.link, open(errand.link));
   }
+  return carry() || moved;
+}
+
+bool Proxy::carry() {
+  bool moved = false;
   for (End* end : proxied_) moved = end->poll() || moved;
   return (net_ != nullptr && net_->poll()) || moved;
+}
+
+// The network's news is the helper's, and would only take its core away.
+void Proxy::stand_by() const {
+  pollfd inbox = {inbox_->descriptor(), POLLIN};
+  if (::poll(&inbox, 1, kStandByMilliseconds) < 0 && errno != EINTR) fail_errno("the proxy cannot wait");
 }
 
 // Until a peer or a launch has news, and for a nap at most unless `waited` is the longest duration.

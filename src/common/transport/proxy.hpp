@@ -11,6 +11,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <thread>
 #include <vector>
@@ -41,6 +42,10 @@ class Proxy : Immovable {
   // Connects a sending end, without waiting.
   void request(const LinkId& link) { inbox_->put({link, std::nullopt}); }
 
+  // Carries data on the calling thread, and returns whether anything moved. While that goes on, the proxy's
+  // own thread stays out of the way.
+  bool help();
+
   // Launches that go through it keep the proxy awake.
   [[nodiscard]] gpu::Order& order() { return launches_; }
 
@@ -54,7 +59,12 @@ class Proxy : Immovable {
   };
 
   void run();
-  bool sweep();
+  // If the job throws, the communicator fails and the proxy stops.
+  template <class Job>
+  void guarded(Job job);
+  bool sweep(bool arms = false);
+  bool carry();
+  void stand_by() const;
   void rest(Clock::duration waited);
   void wake();
 
@@ -66,6 +76,7 @@ class Proxy : Immovable {
   Net* net_;
   Client client_;
   std::shared_ptr<Inbox<Errand>> inbox_ = std::make_shared<Inbox<Errand>>();
+  std::mutex sweeping_;  // guards the network and the ends, which only the proxy's own thread adds to
   std::map<LinkId, std::unique_ptr<End>> unanswered_;
   std::map<LinkId, std::unique_ptr<End>> connected_;
   std::vector<End*> proxied_;
@@ -73,6 +84,7 @@ class Proxy : Immovable {
   Launches launches_;
   std::atomic<bool> woken_ = false;
   std::atomic<bool> asleep_ = false;
+  std::atomic<bool> helped_ = false;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;
 };
