@@ -174,6 +174,8 @@ Rows on(Vendor vendor, Rows rows) {
   for (Configuration& row : rows) {
     row.name = fmt::format("{}_{}", gpu::name_of(vendor), row.name);
     row.vendors.assign(row.ranks, vendor);
+    // HIP's ranks spin whatever is asked.
+    if (vendor == Vendor::hip) std::erase(row.logged, "waiting in the stream");
   }
   return rows;
 }
