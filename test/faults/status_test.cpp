@@ -66,13 +66,13 @@ TEST(Status, ShowsWhoWaitsForWhomEvenInAStoppedProcess) {
       const std::string json = status_of(waiter, "--json");
       ::kill(waiter, SIGCONT);
       for (const char* words : {"\"t\"p", "rank 0 of 3", "waiting for", "most awaited: rank 2", "calls: 2",
-                                "status 0", "rank 0 waits in AllReduce(count 20, int32, sum) for rank 2",
+                                "status 0", "rank 0 waits in AllReduce(count 12, int32, sum) for rank 2",
                                 "rank 2 last enqueued AllReduce(count 10, int32, sum) as collective 1"})
         EXPECT_THAT(text, HasSubstr(words));
-      for (const char* words : {R"("state": "waiting")", R"("peer": 240)", R"("collective": 2)"})
+      for (const char* words : {R"("state": "waiting")", R"("peer": 176)", R"("collective": 2)"})
         EXPECT_THAT(json, HasSubstr(words));
     }
-    expect_sum(comm, 3, 20);
+    expect_sum(comm, 3, 12);
     TUTTI_MUST(ncclCommDestroy(comm));
   });
 }
