@@ -120,10 +120,11 @@ void Windows::close(std::uint64_t serial) {
   const std::lock_guard lock(shared_->mutex);
   Window& window = windows_.at(serial);
   if (--window.opens > 0) return;
+  // Nothing tells whether a graph that has the window's row in it will be replayed, so it stays open, and
+  // serves the allocation's next registration too.
+  if (window.used && rank_.recorder.has_graphs()) return;
   std::erase_if(open_serials_, [&](const auto& entry) { return entry.second == serial; });
   any_open_ = !open_serials_.empty();
-  // Nothing tells whether a graph that has the window's row in it will be replayed.
-  if (window.used && rank_.recorder.has_graphs()) return;
   closed_.push_back(serial);
   wake_helper();
 }
