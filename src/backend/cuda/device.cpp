@@ -36,6 +36,7 @@ gpu::DeviceInfo describe(int ordinal) {
   std::memcpy(info.uuid.data(), uuid.bytes, info.uuid.size());
   info.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, ordinal);
   info.max_program_bytes = kernels::kGpuProgramBytes;
+  info.fine_grain_frees_at_once = true;
   return info;
 }
 

@@ -94,7 +94,7 @@ class OwnEvent final : public gpu::Event {
 
   [[nodiscard]] bool reached() const override {
     const Query query;
-    if (!Query::is_allowed()) return false;
+    if (!Query::is_allowed()) fail(Status::system_error, "the process is exiting");
     const Unrestricted unrestricted(event_.ordinal());
     const auto result = GPU(EventQuery)(get());
     if (result != GPU(ErrorNotReady)) check(result, "query an event");

@@ -22,7 +22,7 @@
     own("STALL_REPORT"), "How long a call waits before it reports who is missing. 0 is never.")              \
                                                                                                              \
   X(log::Level, debug, log::Level::none, Word<log::Level>("NONE|VERSION|WARN|INFO|TRACE"),                   \
-    nccl("DEBUG"), "How much is logged.")                                                                    \
+    nccl("DEBUG"), "How much is logged. `TRACE` is the same as `INFO`.")                                     \
   X(log::Subsystems, debug_subsystems, log::kSetupSubsystems, SubsystemList(),                               \
     nccl("DEBUG_SUBSYS"), "What logs at `INFO`. Unknown names are ignored.")                                 \
   X(std::string, debug_file, "", Text("path"),                                                               \

@@ -15,7 +15,7 @@ std::byte* bytes_at(const void* buffer, std::uint64_t offset = 0) {
   return const_cast<std::byte*>(static_cast<const std::byte*>(buffer)) + offset;
 }
 
-std::uint32_t signature_of(const schedule::Shape& shape) {
+std::uint32_t hash_of(const schedule::Shape& shape) {
   const std::uint32_t kind = static_cast<std::uint32_t>(shape.collective) |
                              static_cast<std::uint32_t>(shape.type) << 8 |
                              static_cast<std::uint32_t>(shape.op) << 16;
@@ -94,7 +94,7 @@ void Batch::add_collective(const Call& call, std::uint64_t bytes) {
       .share_bytes = plan.share_bytes,
       .scalar = scalar_address != nullptr ? reinterpret_cast<std::uintptr_t>(scalar_address)
                                           : call.reduction.scalar,
-      .signature = signature_of(shape),
+      .signature = hash_of(shape),
       .root = shape.root,
       .collective = shape.collective,
       .type = shape.type,

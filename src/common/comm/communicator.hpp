@@ -25,7 +25,7 @@ class Communicator : Immovable {
   // `name` is for messages, and may be empty.
   Communicator(std::unique_ptr<bootstrap::Mesh> mesh, gpu::Device& device, const Settings& settings,
                std::string name);
-  // Waits for nothing. Launched work goes on, and memory is freed once no kernel, graph or peer uses it.
+  // Waits for no call. Launched work goes on, and memory is freed once no kernel, graph or peer uses it.
   ~Communicator();
 
   [[nodiscard]] int rank() const;

@@ -77,8 +77,12 @@ class Convoy {
       device().wait_value(bell, 1, stream());
     }
     const kernels::Launch last = encoder_.launch({.resumes = passes > 0});
-    helps_proxies() ? device().launch_here(last, [this] { return help_proxies(); })
-                    : device().launch(last, stream());
+    if (helps_proxies()) {
+      device().launch_here(last, [this] { return help_proxies(); });
+    } else {
+      for (const Batch* batch : batches_) batch->resources().links->stop_helping();
+      device().launch(last, stream());
+    }
     return true;
   }
 
@@ -106,7 +110,7 @@ class Convoy {
   // threads.
   [[nodiscard]] bool helps_proxies() const {
     const Batch& batch = *batches_.front();
-    if (!blocks_caller() || batch.resources().links->carries_nothing()) return false;
+    if (!blocks_caller() || batch.resources().links->moves_without_proxy()) return false;
     std::uint64_t bytes = 0;
     for (const PlannedWork& planned : batch.works()) bytes += planned.work.bytes;
     for (const PlannedTransfer& planned : batch.transfers()) bytes += planned.transfer.bytes;

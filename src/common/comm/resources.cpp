@@ -108,13 +108,12 @@ void Resources::make_state() {
   const std::size_t links_at = kernels::round_up(sizeof(kernels::RankState), alignof(kernels::LinkState));
   const std::size_t orders_at = links_at + std::span(first_links).size_bytes();
   std::vector<std::byte> image(orders_at + std::span(orders).size_bytes());
-  // Unlike plain device memory, this kind can be freed without waiting for other communicators' kernels.
-  const bool is_cuda = device.info().vendor == gpu::Vendor::cuda;
   const bool has_windows = job().direct && job().zero_copy && job().ranks > 1;
   const std::size_t windows_at = kernels::round_up(image.size(), sizeof(Windows::Row));
   state_memory = memory::allocate(
       device, windows_at + (has_windows ? Windows::kRows * sizeof(Windows::Row) : 0),
-      is_cuda ? gpu::MemoryKind::fine_grain : gpu::MemoryKind::device, "a communicator's state");
+      device.info().fine_grain_frees_at_once ? gpu::MemoryKind::fine_grain : gpu::MemoryKind::device,
+      "a communicator's state");
   link_states = reinterpret_cast<kernels::LinkState*>(state_memory->data() + links_at);
   if (!orders.empty()) ring_orders = reinterpret_cast<const std::int32_t*>(state_memory->data() + orders_at);
 

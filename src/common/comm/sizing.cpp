@@ -26,7 +26,7 @@ constexpr std::int64_t kGpuRoundBytes = 128 << 10;
 constexpr std::int64_t kCpuRoundBytes = 256 << 10;
 constexpr std::int64_t kSmallestSlot = 4 << 10;
 constexpr std::int64_t kLargestSlot = 4 << 20;
-constexpr std::uint32_t kTransferSlots = 2;
+constexpr std::uint32_t kArenaTransferSlots = 2;
 
 bool is_cpu(const Roster& roster, int rank) { return roster.card(rank).vendor == gpu::Vendor::cpu; }
 
@@ -155,7 +155,7 @@ transport::Dimensions size_links(const schedule::Planner& planner, const Setting
       .roles = planner.roles(),
       .host_roles = planner.roles_within_hosts(),
       .step = {schedule::kStepSlots, job.step_slot_bytes, line_data},
-      .transfer = {kTransferSlots,
+      .transfer = {kArenaTransferSlots,
                    slot_of(job.step_slot_bytes /
                            static_cast<std::int64_t>(std::max<std::size_t>(largest_host - 1, 1))),
                    line_data},

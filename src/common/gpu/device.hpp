@@ -36,10 +36,11 @@ struct DeviceInfo {
   std::string pci_id;  // "0000:3b:00.0"; empty for the CPU
   Uuid uuid{};
   int multiprocessors = 1;
-  std::size_t max_program_bytes = 0;  // of a launch
-  bool fine_grain = true;             // it can allocate MemoryKind::fine_grain
-  bool stream_waits = true;           // its streams can wait on a value in mapped host memory
-  bool fnuz_fp8 = false;              // its native fp8 types use the FNUZ encoding
+  std::size_t max_program_bytes = 0;      // of a launch
+  bool fine_grain = true;                 // it can allocate MemoryKind::fine_grain
+  bool fine_grain_frees_at_once = false;  // without waiting for kernels, as plain device memory does
+  bool stream_waits = true;               // its streams can wait on a value in mapped host memory
+  bool fnuz_fp8 = false;                  // its native fp8 types use the FNUZ encoding
   bool nic_may_read = true;  // what its kernels publish is there for a NIC, with no flush by the host
 };
 

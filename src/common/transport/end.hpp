@@ -1,7 +1,6 @@
 // One end of a link that is connected on first use. Only the proxy touches it.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -14,12 +13,6 @@ namespace tutti::transport {
 
 // A link's memory starts with its credit, which has some cache lines to itself.
 inline constexpr std::size_t kCreditBytes = 512;
-
-// The bytes of data that a rank's proxy has carried.
-struct Traffic {
-  std::atomic<std::uint64_t> sent = 0;
-  std::atomic<std::uint64_t> received = 0;
-};
 
 class End : Immovable {
  public:

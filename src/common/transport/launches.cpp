@@ -51,7 +51,7 @@ bool Launches::in_flight() const {
   try {
     return !device_.info().stream_waits && !idle();
   } catch (const Error&) {
-    return false;  // the device has faulted
+    return false;  // the device has faulted, or the process is exiting
   }
 }
 

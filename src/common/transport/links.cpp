@@ -117,8 +117,7 @@ void Links::start_proxy(const topology::Machine& machine, int numa_node) {
     staging = layout.step.slots_bytes() * dimensions_.channels * std::popcount(dimensions_.host_roles) +
               layout.transfer.slots_bytes() * layout.lanes * std::ranges::count(paths_, Path::shared_memory);
   }
-  shared_memory_ = std::make_unique<SharedMemory>(
-      context_, bells_, traffic_[static_cast<std::size_t>(Path::shared_memory)], numa_node, staging);
+  shared_memory_ = std::make_unique<SharedMemory>(context_, bells_, numa_node, staging);
 
   const auto connected = [this](const LinkId& link, const End& end) {
     announce(link, end.route());
@@ -195,7 +194,11 @@ void Links::forget_connected() {
 
 gpu::Order& Links::order() const { return plain_order_ ? *plain_order_ : proxy_->order(); }
 
-bool Links::help() { return !carries_nothing() && proxy_->help(); }
+bool Links::help() { return !moves_without_proxy() && proxy_->help(); }
+
+void Links::stop_helping() {
+  if (!moves_without_proxy()) proxy_->resume();
+}
 
 void Links::open_in_arenas(const LinkId& link) {
   const int rank = context_.mesh.rank();
@@ -223,8 +226,7 @@ std::unique_ptr<End> Links::open_end(const LinkId& link) {
   if (path(link.peer) == Path::shared_memory) return shared_memory_->open(link, own);
   // Credit for the slots that a link has to spare is returned in one message.
   const std::uint32_t needed = (for_transfers ? dimensions_.transfer : dimensions_.step).slot_count;
-  return open_network_end(context_, *net_, traffic_[static_cast<std::size_t>(Path::network)], link, own,
-                          own.slot_count > needed ? own.slot_count - needed : 1);
+  return open_network_end(context_, *net_, link, own, own.slot_count > needed ? own.slot_count - needed : 1);
 }
 
 void Links::announce(const LinkId& link, std::string_view route) const {

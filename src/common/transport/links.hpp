@@ -69,13 +69,11 @@ class Links : Immovable {
   // The order of the rank's launches. It wakes the proxy for them, if links need that.
   [[nodiscard]] gpu::Order& order() const;
 
-  // Whether all links move without the proxy.
-  [[nodiscard]] bool carries_nothing() const { return plain_order_ != nullptr; }
+  [[nodiscard]] bool moves_without_proxy() const { return plain_order_ != nullptr; }
   // Does the proxy's work once on this thread, and returns whether there was any.
   bool help();
-
-  // What the proxy has carried on a path: all data on the network, and what copy engines have moved.
-  [[nodiscard]] const Traffic& traffic(Path path) const { return traffic_[static_cast<std::size_t>(path)]; }
+  // For a launch that will not help.
+  void stop_helping();
 
  private:
   [[nodiscard]] const Layout& layout_of(int peer) const {
@@ -104,7 +102,6 @@ class Links : Immovable {
   Arenas arenas_;
   std::vector<Path> paths_;  // by peer
   std::array<Layout, kPaths> layouts_;
-  std::array<Traffic, kPaths> traffic_;
   Bells bells_;
   bool waits_in_stream_ = false;
   std::vector<std::uint32_t> first_transfer_link_;  // by peer, and then the end of the table

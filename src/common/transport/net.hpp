@@ -8,11 +8,11 @@
 //   the sender's open and address; the receiver's open, connect and address; the sender's connect.
 // So the receiver is ready before the first send. Both ranks may set up links to each other at once.
 //
-// One thread at a time, the proxy, calls every method, and none may wait for a peer or synchronise the
-// device. A method throws Error for a local failure, or for something malformed from a peer, and that fails
-// the communicator. A peer that has merely gone is no failure, since it may have finished: its links just
-// stop moving. Once the proxy has ended, another thread destroys the ends and then the Net. That may wait for
-// the device.
+// One thread at a time, the proxy or a caller that helps it, calls the methods, and none may wait for a peer
+// or synchronise the device. A method throws Error for a local failure, or for something malformed from a
+// peer, and that fails the communicator. A peer that has merely gone is no failure, since it may have
+// finished: its links just stop moving. Once the proxy has ended, another thread destroys the ends and then
+// the Net. That may wait for the device.
 #pragma once
 
 #include <cstddef>

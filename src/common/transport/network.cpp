@@ -10,10 +10,9 @@ namespace {
 
 class NetworkEnd final : public End, NetEvents {
  public:
-  NetworkEnd(const Context& context, Net& net, Traffic& traffic, const LinkId& link, const LinkShape& shape,
+  NetworkEnd(const Context& context, Net& net, const LinkId& link, const LinkShape& shape,
              std::uint32_t credit_batch)
-      : traffic_(traffic),
-        link_(link),
+      : link_(link),
         shape_(shape),
         credit_batch_(credit_batch),
         first_step_(static_cast<std::uint32_t>(context.settings.first_flag)),
@@ -52,7 +51,6 @@ class NetworkEnd final : public End, NetEvents {
       if (notice.form > shape_.slot_bytes)
         fail(Status::internal_error, "a kernel announced {} bytes in a slot of {}", notice.form,
              shape_.slot_bytes);
-      traffic_.sent += notice.form;
       wire_->send(sent_++, notice);
     }
     return sent_ != first;
@@ -68,7 +66,6 @@ class NetworkEnd final : public End, NetEvents {
   }
 
   void arrived(std::uint32_t step, const kernels::Notice& notice) override {
-    traffic_.received += notice.form;
     kernels::post(header_of(step), notice, step);
   }
 
@@ -90,7 +87,6 @@ class NetworkEnd final : public End, NetEvents {
     kernels::store_word(on_host_.credit + kernels::kDepartedWord, kernels::credit_for(departed_));
   }
 
-  Traffic& traffic_;
   LinkId link_;
   LinkShape shape_;
   std::uint32_t credit_batch_;
@@ -106,9 +102,9 @@ class NetworkEnd final : public End, NetEvents {
 
 }  // namespace
 
-std::unique_ptr<End> open_network_end(const Context& context, Net& net, Traffic& traffic, const LinkId& link,
+std::unique_ptr<End> open_network_end(const Context& context, Net& net, const LinkId& link,
                                       const LinkShape& shape, std::uint32_t credit_batch) {
-  return std::make_unique<NetworkEnd>(context, net, traffic, link, shape, credit_batch);
+  return std::make_unique<NetworkEnd>(context, net, link, shape, credit_batch);
 }
 
 }  // namespace tutti::transport

@@ -12,7 +12,7 @@
 namespace tutti::transport {
 
 // A receiver returns credit only for `credit_batch` slots or more, so one less than that may lie unused.
-std::unique_ptr<End> open_network_end(const Context& context, Net& net, Traffic& traffic, const LinkId& link,
+std::unique_ptr<End> open_network_end(const Context& context, Net& net, const LinkId& link,
                                       const LinkShape& shape, std::uint32_t credit_batch);
 
 }  // namespace tutti::transport

@@ -84,11 +84,16 @@ bool Proxy::help() {
   return moved;
 }
 
+// As in wake: either this sees the proxy stand by, or the proxy sees that no help is coming.
+void Proxy::resume() {
+  if (helped_) helped_ = false;
+  if (standing_by_) inbox_->knock();
+}
+
 void Proxy::run() {
   context_.device.select();
   for (Clock::time_point news; !stopping_;) {
-    if (helped_.load(std::memory_order_relaxed) && helped_.exchange(false)) {
-      stand_by();
+    if (stand_by()) {
       sweep();
       news = Clock::now();
     } else if (sweep() || (woken_ && woken_.exchange(false))) {
@@ -112,14 +117,18 @@ void Proxy::run() {
 bool Proxy::sweep(bool arms) {
   const std::lock_guard lock(sweeping_);
   if (stopping_) return false;
-  if (arms && net_ != nullptr) net_->arm();
   bool moved = false;
-  for (Errand& errand : inbox_->take()) {
-    moved = true;
-    errand.message ? answer(errand.link.peer, *std::move(errand.message))
-                   : introduce(errand.link, open(errand.link));
-  }
-  return carry() || moved;
+  // Within the lock, so that no caller helps with what an error has left half done.
+  guarded([&] {
+    if (arms && net_ != nullptr) net_->arm();
+    for (Request& request : inbox_->take()) {
+      moved = true;
+      request.message ? answer(request.link.peer, *std::move(request.message))
+                      : introduce(request.link, open(request.link));
+    }
+    moved = carry() || moved;
+  });
+  return moved;
 }
 
 bool Proxy::carry() {
@@ -128,10 +137,16 @@ bool Proxy::carry() {
   return (net_ != nullptr && net_->poll()) || moved;
 }
 
-// The network's news is the helper's, and would only take its core away.
-void Proxy::stand_by() const {
+// Naps if a caller has helped since the last nap. The network's news is then that caller's, and would only
+// take its core away.
+bool Proxy::stand_by() {
+  if (!helped_) return false;
+  standing_by_ = true;
   pollfd inbox = {inbox_->descriptor(), POLLIN};
-  if (::poll(&inbox, 1, kStandByMilliseconds) < 0 && errno != EINTR) fail_errno("the proxy cannot wait");
+  if (helped_.exchange(false) && ::poll(&inbox, 1, kStandByMilliseconds) < 0 && errno != EINTR)
+    fail_errno("the proxy cannot wait");
+  standing_by_ = false;
+  return true;
 }
 
 // Until a peer or a launch has news, and for a nap at most unless `waited` is the longest duration.

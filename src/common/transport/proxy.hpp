@@ -45,6 +45,8 @@ class Proxy : Immovable {
   // Carries data on the calling thread, and returns whether anything moved. While that goes on, the proxy's
   // own thread stays out of the way.
   bool help();
+  // Ends that at once.
+  void resume();
 
   // Launches that go through it keep the proxy awake.
   [[nodiscard]] gpu::Order& order() { return launches_; }
@@ -53,7 +55,7 @@ class Proxy : Immovable {
   using Clock = std::chrono::steady_clock;
 
   // A message from link.peer, or else a request of this rank's.
-  struct Errand {
+  struct Request {
     LinkId link;
     std::optional<bootstrap::Message> message;
   };
@@ -64,7 +66,7 @@ class Proxy : Immovable {
   void guarded(Job job);
   bool sweep(bool arms = false);
   bool carry();
-  void stand_by() const;
+  bool stand_by();
   void rest(Clock::duration waited);
   void wake();
 
@@ -75,7 +77,7 @@ class Proxy : Immovable {
   const Context& context_;
   Net* net_;
   Client client_;
-  std::shared_ptr<Inbox<Errand>> inbox_ = std::make_shared<Inbox<Errand>>();
+  std::shared_ptr<Inbox<Request>> inbox_ = std::make_shared<Inbox<Request>>();
   std::mutex sweeping_;  // guards the network and the ends, which only the proxy's own thread adds to
   std::map<LinkId, std::unique_ptr<End>> unanswered_;
   std::map<LinkId, std::unique_ptr<End>> connected_;
@@ -84,7 +86,8 @@ class Proxy : Immovable {
   Launches launches_;
   std::atomic<bool> woken_ = false;
   std::atomic<bool> asleep_ = false;
-  std::atomic<bool> helped_ = false;
+  std::atomic<bool> helped_ = false;  // only a hint: `sweeping_` orders the data
+  std::atomic<bool> standing_by_ = false;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;
 };

@@ -148,7 +148,6 @@ class SharedMemory::CopyingEnd final : public DirectEnd {
     const std::uint32_t first = finished_;
     for (; finished_ != started_ && copies_[slot_of(finished_)].done->reached(); ++finished_) {
       const kernels::Notice& notice = copies_[slot_of(finished_)].notice;
-      (link_.sending ? owner_.traffic_.sent : owner_.traffic_.received) += notice.form;
       kernels::post(to_.headers[slot_of(finished_)], notice, finished_);
     }
     if (finished_ == first) return false;
@@ -174,9 +173,9 @@ class SharedMemory::CopyingEnd final : public DirectEnd {
   std::uint32_t finished_;
 };
 
-SharedMemory::SharedMemory(const Context& context, const Bells& bells, Traffic& traffic, int numa_node,
+SharedMemory::SharedMemory(const Context& context, const Bells& bells, int numa_node,
                            std::size_t staging_bytes)
-    : context_(context), bells_(bells), traffic_(traffic), numa_node_(numa_node) {
+    : context_(context), bells_(bells), numa_node_(numa_node) {
   if (staging_bytes == 0) return;
   if (uses_copy_engines(context.settings, true)) outward_ = make_engine(staging_bytes);
   if (uses_copy_engines(context.settings, false)) inward_ = make_engine(staging_bytes);

@@ -20,8 +20,7 @@ class SharedMemory : Immovable {
  public:
   // `staging_bytes` is all that one direction's copy engines will ever need. It is taken at init, since
   // clearing device memory later could queue behind a kernel that waits for the link.
-  SharedMemory(const Context& context, const Bells& bells, Traffic& traffic, int numa_node,
-               std::size_t staging_bytes);
+  SharedMemory(const Context& context, const Bells& bells, int numa_node, std::size_t staging_bytes);
 
   std::unique_ptr<End> open(const LinkId& link, const LinkShape& shape);
 
@@ -40,7 +39,6 @@ class SharedMemory : Immovable {
 
   const Context& context_;
   const Bells& bells_;
-  Traffic& traffic_;
   int numa_node_;
   Engine outward_;
   Engine inward_;

@@ -64,6 +64,7 @@ class Recorder {
 
   void note_capture() { has_graphs_.store(true, std::memory_order_relaxed); }
 
+  // Pairs with the release in `add`.
   [[nodiscard]] std::uint64_t calls() const { return calls_.load(std::memory_order_acquire); }
   [[nodiscard]] std::uint64_t sent(transport::Path path) const {
     return sent_[static_cast<std::size_t>(path)].load(std::memory_order_relaxed);
@@ -118,7 +119,7 @@ class Recorder {
   std::atomic<std::uint32_t> collectives_ = 0;
   std::atomic<std::uintptr_t> stream_ = kNoLaunch;
   std::atomic<std::uint64_t> stream_changes_ = 0;
-  std::array<std::atomic<std::uint64_t>, static_cast<std::size_t>(transport::Path::network) + 1> sent_{};
+  std::array<std::atomic<std::uint64_t>, transport::kPaths> sent_{};
   std::atomic<bool> has_graphs_ = false;
   std::atomic<bool> has_roots_ = false;
   std::array<std::atomic<std::uint64_t>, kCapacity> tallies_{};

@@ -6,7 +6,7 @@
 // Credit needs a connection the other way. A rank that is called opens one, and the caller writes nothing
 // before that has come. If the call back fails, the caller may have finished already, so it is left to judge.
 //
-// Small steps and credit take a peer's first connection, on the proxy's own thread. Large steps take all
+// Small steps and credit take a peer's first connection, on the thread that polls. Large steps take all
 // connections in turn, on the carriers' threads, so each end puts them back in order.
 #include <sys/epoll.h>
 #include <sys/socket.h>
