@@ -96,6 +96,8 @@ class Collectives : public testing::TestWithParam<Configuration> {
   [[nodiscard]] Job make_job() const {
     const Configuration& row = GetParam();
     Job job = on_backend(row.vendors.front(), {row.ranks, row.mode, row.environment, row.rank_environments});
+    // So that the log of a job that hangs says who waits for whom.
+    job.environment["TUTTI_STALL_REPORT"] = "5";
     if (!row.logged.empty()) job.environment["NCCL_DEBUG"] = "INFO";
     if (row.mode != Mode::processes && row.hosts.empty()) return job;
     job.rank_environments.resize(row.ranks);
