@@ -9,6 +9,11 @@ add_library(tutti_cli STATIC ${sources})
 target_include_directories(tutti_cli PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tutti_cli PUBLIC tutti_comm tutti_gpu tutti_base tutti_headers ${CMAKE_DL_LIBS})
 
+if(TUTTI_SANITIZE)
+  # Its tests take less time than optimising it would.
+  target_compile_options(tutti_cli PRIVATE -O0)
+endif()
+
 find_package(CLI11 REQUIRED)
 add_executable(tutti_program main.cpp)
 set_target_properties(tutti_program PROPERTIES OUTPUT_NAME tutti)
