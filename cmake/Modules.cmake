@@ -27,7 +27,7 @@ endfunction()
 
 # Makes lib/tutti/libtutti_<name>.so. The arguments after the kernel's object are what it links.
 function(tutti_module name kernel)
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp ../shared/*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp ${PROJECT_SOURCE_DIR}/src/backend/shared/*.cpp)
   add_library(tutti_${name} MODULE ${sources} ${kernel})
   set_target_properties(tutti_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TUTTI_MODULE_DIRECTORY})
   set_target_properties(tutti_${name} PROPERTIES TUTTI_KERNEL ${kernel})

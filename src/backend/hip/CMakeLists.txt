@@ -32,7 +32,6 @@ endif()
 file(STRINGS ${TUTTI_HIP_INCLUDE}/hip/hip_version.h major REGEX "^#define HIP_VERSION_MAJOR ")
 string(REGEX MATCH "[0-9]+" major "${major}")
 
-include(Modules)
 set(hipcc ${CMAKE_COMMAND} -E env HIP_PLATFORM=amd ${TUTTI_HIPCC})
 if(TUTTI_HIP_ARCHITECTURES STREQUAL all)
   tutti_supported(TUTTI_HIP_ARCHITECTURES
