@@ -40,6 +40,21 @@ struct Job {
   bool incomplete;
 };
 
+// A block's part in one transfer, for the shortcut.
+struct Errand {
+  enum Role : std::uint8_t { none, receives, sends, copies };
+
+  LinkState link;
+  std::byte* to;
+  const std::byte* from;
+  int bytes;
+  std::uint32_t whole_bytes;
+  std::uint32_t tag;
+  std::uint32_t link_index;
+  Role role;
+  bool as_lines;
+};
+
 // Which block this is.
 struct Seat {
   int rank;
@@ -55,7 +70,11 @@ struct Scratch {
   Notice notices[kMaxPeers];
   LinkState links[kMaxPeers];
   Job jobs[kMaxPeers];
-  alignas(64) std::byte staging[kInboxData];
+  Range slices[2][kShortShotRanks];  // as addresses, for shots in turn
+  union {
+    alignas(64) std::byte staging[kInboxData];
+    Errand errands[kMaxPeers];
+  };
 };
 
 struct Block {
@@ -136,9 +155,10 @@ struct Block {
   // Tells the host which call this is.
   TUTTI_INLINE void record(const Work& work) const {
     if (!is_leader()) return;
-    const std::uint32_t kind =
-        static_cast<std::uint32_t>(work.collective) | static_cast<std::uint32_t>(work.type) << 8 |
-        static_cast<std::uint32_t>(work.op) << 16 | std::uint32_t{work.first_channel} << 24;
+    const std::uint32_t kind = static_cast<std::uint32_t>(work.collective) |
+                               static_cast<std::uint32_t>(work.type) << 8 |
+                               static_cast<std::uint32_t>(work.op) << 16 |
+                               std::uint32_t{work.pieces != 0 ? kBundled : work.first_channel} << 24;
     post(report().history[state.calls % kCallHistory],
          {state.hash, kind, work.bytes, static_cast<std::uint32_t>(work.root)}, state.calls);
     store_word(&report().calls, state.calls);
@@ -181,10 +201,6 @@ struct Block {
 
 TUTTI_INLINE WaitRecord wait_for(WaitKind kind, std::uint32_t whom) {
   return {static_cast<std::uint64_t>(kind) << 32 | whom, 0, 0, 0};
-}
-
-TUTTI_INLINE std::byte* as_pointer(std::uint64_t address) {
-  return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
 }  // namespace tutti::kernels

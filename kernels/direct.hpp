@@ -17,7 +17,7 @@ TUTTI_INLINE Mailbox& mailbox_of(const Block& block, int rank) {
 }
 
 TUTTI_INLINE std::uint64_t scalar_of(const Work& work) {
-  if (!work.scalar_is_address) return work.scalar;
+  if (!work.scalar_is_address || work.op != Operator::premul_sum) return work.scalar;
   return load_bytes(as_pointer(work.scalar), static_cast<int>(size_of(work.type)));
 }
 

@@ -44,15 +44,22 @@ TUTTI_INLINE bool read(const Header& header, Notice& notice, std::uint32_t seque
 
 // These take any address, and move a line's data or the `left` bytes that remain.
 TUTTI_INLINE std::uint64_t load_line_data(const std::byte* from, int left) {
-  return left >= int{kLineData} && low_bits(from) % kLineData == 0
-             ? load_aligned_word(from, 0)
-             : load_bytes(from, least<int>(left, kLineData));
+  if (left >= int{kLineData} && low_bits(from) % kLineData == 0) return load_aligned_word(from, 0);
+  const int bytes = least<int>(left, kLineData);
+  if (!TUTTI_ON_GPU || (low_bits(from) | bytes) % 4 != 0) return load_bytes(from, bytes);
+  const auto* halves = reinterpret_cast<const std::uint32_t*>(from);
+  return halves[0] | std::uint64_t{bytes > 4 ? halves[1] : 0} << 32;
 }
 
+// `ByHalves` spends registers on odd counts of 4-byte types.
+template <bool ByHalves = false>
 TUTTI_INLINE void store_line_data(std::byte* to, std::uint64_t data, int left) {
-  left >= int{kLineData} && low_bits(to) % kLineData == 0
-      ? store_aligned_word(to, 0, data)
-      : store_bytes(to, data, least<int>(left, kLineData));
+  if (left >= int{kLineData} && low_bits(to) % kLineData == 0) return store_aligned_word(to, 0, data);
+  const int bytes = least<int>(left, kLineData);
+  if (!TUTTI_ON_GPU || !ByHalves || (low_bits(to) | bytes) % 4 != 0) return store_bytes(to, data, bytes);
+  auto* halves = reinterpret_cast<std::uint32_t*>(to);
+  halves[0] = static_cast<std::uint32_t>(data);
+  if (bytes > 4) halves[1] = data >> 32;
 }
 
 // How many lines a thread keeps in flight.

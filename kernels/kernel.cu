@@ -42,7 +42,7 @@ TUTTI_KERNEL void tutti_kernel(TUTTI_BY_VALUE GpuProgram argument) {
   __shared__ GpuProgram nearby;
   const Threads threads;
   Start start = {block_index()};
-  if (try_shortcut(threads, program.bytes, start, [&] { return Fetch(program, nearby)(); })) return;
+  if (try_shortcut(threads, scratch, program.bytes, start, [&] { return Fetch(program, nearby)(); })) return;
   run_block(threads, scratch, program.bytes, start, reinterpret_cast<const Preamble*>(program.bytes)->pass,
             Fetch(program, nearby));
 }

@@ -30,11 +30,14 @@ TUTTI_INLINE Outcome run_work(Block& block, const Work& work, Lane own_lane) {
   for (;;) {
     const int lane = own_lane();
     Combination next{};
-    const Outcome outcome = work.algorithm == Algorithm::one_shot ? OneShot(block, work, lane).advance(next)
+    const Outcome outcome = is_lines(work.algorithm) ? OneShot(block, work, lane).advance(next)
                             : work.algorithm == Algorithm::two_shot
                                 ? ZeroCopy(block, work, lane).advance(next)
                                 : Steps(block, work, lane).advance(next);
-    if (outcome == Outcome::done && work.algorithm != Algorithm::steps) end_epoch(block);
+    if (outcome == Outcome::done && work.algorithm != Algorithm::steps) {
+      end_epoch(block);
+      if (is_lines(work.algorithm) && OneShot(block, work, lane).go_on()) continue;
+    }
     if (outcome != Outcome::combine) return outcome;
     if (next.bytes == 0) continue;
     const Operands& operands = block.scratch.operands;
@@ -49,23 +52,31 @@ TUTTI_INLINE Outcome run_work(Block& block, const Work& work, Lane own_lane) {
 
 // Fills this block's shares of the output with NaNs, so that a failed call cannot pass as finished.
 TUTTI_INLINE void poison(const Block& block, const Work& work, int lane) {
-  if (work.collective == Collective::reduce && block.rank != work.root) return;
+  if (!gets_result(work, block.rank)) return;
   if (work.collective == Collective::broadcast && block.rank == work.root && work.input == work.output)
     return;
-  const int chunks = work.collective == Collective::reduce_scatter ? 1 : block.ranks;
+  // The other channels may have left a bundle's pieces to this one.
+  const bool has_all =
+      work.pieces != 0 &&
+      (work.is_tangled || (block.state.phase != 0 && bit_cast<ShotCursor>(block.state.cursor).piece != 0));
+  const int chunks = has_all ? work.pieces : work.collective == Collective::reduce_scatter ? 1 : block.ranks;
   TUTTI_NO_UNROLL
   for (int chunk = 0; chunk < chunks; ++chunk) {
-    const Range share = share_of(work, chunk, lane);
+    const Range share = work.pieces == 0 ? share_of(work, chunk, lane)
+                                         : piece_of(work, has_all ? chunk : chunk * work.channels + lane);
     if (share.bytes > 0) fill_with_ones(whole(block.threads), work.output + share.output, share.bytes);
   }
 }
 
-// Returns whether the item is to be poisoned. Once a block has failed, all are.
-TUTTI_INLINE bool end_item(Block& block, Outcome outcome) {
+// Once a block has failed, all its items do.
+template <class Poison>
+TUTTI_INLINE void end_item(Block& block, Outcome outcome, Poison poison_item) {
   block.threads.sync();
+  if (outcome == Outcome::failed) {
+    block.state.status |= ChannelState::failed;
+    poison_item();
+  }
   block.state.phase = 0;
-  if (outcome == Outcome::failed) block.state.status |= ChannelState::failed;
-  return outcome == Outcome::failed;
 }
 
 TUTTI_INLINE const Work* following(const Work* work) {
@@ -85,13 +96,13 @@ TUTTI_INLINE bool run_part(Block& block, const std::byte* program, const Part& p
     if (lane() >= work->channels) continue;
     const Outcome outcome = block.has_failed() ? Outcome::failed : run_work(block, *work, lane);
     if (outcome == Outcome::yielded) return false;
-    if (end_item(block, outcome)) poison(block, *work, lane());
+    end_item(block, outcome, [&] { poison(block, *work, lane()); });
   }
   if (part.queues == 0 || next > part.calls) return true;
   const Transfers transfers(block, program, part);
   const Outcome outcome = block.has_failed() ? Outcome::failed : transfers.run();
   if (outcome == Outcome::yielded) return false;
-  if (end_item(block, outcome)) transfers.poison();
+  end_item(block, outcome, [&] { transfers.poison(); });
   ++next;
   return true;
 }

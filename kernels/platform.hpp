@@ -21,6 +21,7 @@
 #define TUTTI_ON_GPU 1
 #define TUTTI_INLINE __device__ __forceinline__
 #define TUTTI_UNROLL _Pragma("unroll")
+#define TUTTI_UNROLL_BY_4 _Pragma("unroll 4")
 #define TUTTI_NO_UNROLL _Pragma("unroll 1")
 #else
 #include <atomic>
@@ -29,6 +30,7 @@
 #define TUTTI_ON_GPU 0
 #define TUTTI_INLINE inline
 #define TUTTI_UNROLL
+#define TUTTI_UNROLL_BY_4
 #define TUTTI_NO_UNROLL
 #endif
 
@@ -291,6 +293,8 @@ inline std::uint64_t nanoseconds() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
+inline const std::byte* generic(const std::byte* address) { return address; }
+
 inline constexpr bool kMeetsFnuz = true;
 inline constexpr int kTeamGranule = 1;
 inline constexpr int kPatientPolls = 16;
@@ -352,6 +356,10 @@ inline void relax() {
 }
 
 #endif
+
+TUTTI_INLINE std::byte* as_pointer(std::uint64_t address) {
+  return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
 
 template <class To, class From>
 TUTTI_INLINE To bit_cast(const From& from) {

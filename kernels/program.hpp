@@ -1,7 +1,8 @@
 // What one launch does. A program travels as the kernel's argument, so a graph owns its copy and the
 // stream's own queue gives back-pressure.
 //
-//   Preamble, Part[parts], and for each part: (Work [Schedule Step[]])[calls], Queue[queues], Transfer[]
+//   Preamble, Part[parts], and for each part: (Work [Schedule Step[] | Range[]])[calls], Queue[queues],
+//   Transfer[]
 #pragma once
 
 #include <cstddef>
@@ -22,9 +23,15 @@ struct Pass {
   bool quiet;  // the caller retries at once, so a wait that ends the pass is no stall yet
 };
 
-// What a launch's blocks try first. With any but `none`, the program starts as a ShotProgram, an
-// ErrandProgram or a RelayProgram.
-enum class Shortcut : std::uint8_t { none, shots, errands, relay };
+// What a launch's blocks try first. With any but `none`, the program starts as the struct of that name.
+enum class Shortcut : std::uint8_t {
+  none,
+  shot,   // a ShotProgram with one call of one shot, on consecutive channels
+  shots,  // any other ShotProgram
+  errands,
+  relay,
+  stash,
+};
 
 struct alignas(8) Preamble {
   std::uint32_t words;  // the program's size, in units of 8 bytes
@@ -59,9 +66,12 @@ constexpr std::uint32_t mix(std::uint32_t hash, std::uint32_t value) {
 
 enum class Algorithm : std::uint8_t {
   one_shot,
+  split_shot,
   two_shot,  // or zero copy, if every rank offers its buffers
   steps,
 };
+
+constexpr bool is_lines(Algorithm algorithm) { return algorithm <= Algorithm::split_shot; }
 
 // One collective. Its data is cut into chunks, and each chunk into one share per channel.
 struct Work {
@@ -69,7 +79,7 @@ struct Work {
   std::byte* output;
   std::uint64_t bytes;  // of the call's count
   std::uint64_t share_bytes;
-  std::uint64_t scalar;  // or its address
+  std::uint64_t scalar;  // or its address; for a bundle, the address of pieces that do not follow the work
   std::uint32_t signature;
   std::int32_t root;
   Collective collective;
@@ -82,7 +92,9 @@ struct Work {
   bool may_offer;  // the same on every rank
   Reach input_reach;
   Reach output_reach;
-  std::uint32_t size;  // with the schedule that follows
+  std::uint16_t size;   // with the schedule or the pieces that follow
+  std::uint8_t pieces;  // of a bundle
+  bool is_tangled;      // on this rank, the bundle's calls share a buffer
 };
 static_assert(sizeof(Work) == 64);
 
@@ -153,39 +165,27 @@ struct Transfer {
 static_assert(sizeof(Transfer) == 48);
 
 inline constexpr int kShortShotRanks = 8;
-// Of a share: a line for each thread of a GPU's block.
+// Of a share for Shortcut::shot: a line for each thread of a GPU's block.
 inline constexpr std::uint32_t kShortShotBytes = 2 << 10;
 
 // The works follow. If there are several, so does a word for each channel, with a bit for each work that uses
-// it.
+// it, and only the last may be a bundle.
 struct ShotProgram {
   Preamble preamble;
   Part part;
-  std::uint64_t area_bytes;
+  std::uint32_t area_bytes;
   std::byte* arenas[kShortShotRanks];  // by distance from this rank
 };
 
-// All the transfers of one block.
-struct Errand {
-  struct Half {
-    std::byte* data;
-    std::uint32_t link;
-    std::uint32_t bytes;  // 0 if there is none
-    std::uint32_t whole_bytes;
-    std::uint32_t tag;
-  };
+// A transfer whose shares are no larger, and fit a slot, is an errand. Its buffer is never offered.
+inline constexpr std::uint32_t kErrandBytes = 32 << 10;
 
-  Half send;
-  Half receive;
-  std::uint8_t channel;
-  bool is_local;
-};
-
-// An Errand for each block follows.
+// The queues follow, and then the one transfer of each.
 struct ErrandProgram {
   Preamble preamble;
   Part part;
   LinkState* links;
+  std::uint8_t channels[kMaxChannels];  // by block
 };
 
 // Of a slice: four for each thread of a GPU's block. A copy counts 4 bytes as one.
@@ -202,6 +202,13 @@ struct RelayProgram {
   std::uint32_t count_stride;
   std::uint32_t input_stride;
   std::uint32_t output_stride;
+};
+
+// Fills RankState::pieces for the next launch. The pieces follow.
+struct StashProgram {
+  Preamble preamble;
+  Range* stash;
+  std::uint64_t pieces;
 };
 
 // Where a block begins, which a shortcut may change.

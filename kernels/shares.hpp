@@ -8,18 +8,6 @@
 
 namespace tutti::kernels {
 
-// A range of the input and the matching range of the output.
-struct Range {
-  std::uint64_t input;
-  std::uint64_t output;
-  std::uint64_t bytes;
-
-  // The part of at most `most` bytes that starts at `begin`. It is empty past the end.
-  [[nodiscard]] constexpr Range slice(std::uint64_t begin, std::uint64_t most) const {
-    return {input + begin, output + begin, begin < bytes ? least(bytes - begin, most) : 0};
-  }
-};
-
 // In these each chunk has the call's count. In the others the chunks divide it.
 constexpr bool has_chunk_per_rank(Collective collective) {
   return collective == Collective::reduce_scatter || collective == Collective::all_gather;
@@ -31,6 +19,28 @@ constexpr Range share_of(const Work& work, std::uint64_t chunk, int lane) {
   const Range whole = {work.collective == Collective::reduce_scatter ? chunk * work.bytes : 0,
                        work.collective == Collective::all_gather ? chunk * work.bytes : 0, work.bytes};
   return whole.slice((skipped + lane) * work.share_bytes, work.share_bytes);
+}
+
+// What one rank may put into a peer's inbox.
+constexpr std::uint32_t shot_slice_bytes(int ranks) {
+  return kInboxData / (ranks <= 2 ? 2 : ranks <= 4 ? 4 : ranks <= 8 ? 8 : ranks <= 16 ? 16 : kMaxPeers);
+}
+
+// Whether the shortcut of short_shot.hpp can make the shots of such a call.
+constexpr bool has_short_shots(int ranks, Collective collective, DataType type, Operator op) {
+  if (ranks > kShortShotRanks) return false;
+  if (!reduces(collective)) return true;
+  if (size_of(type) == 1 || type == DataType::float64) return false;
+  return op == Operator::sum || (op == Operator::avg && is_floating(type));
+}
+
+// In a shot.
+constexpr bool gives_data(const Work& work, int sender) {
+  return work.collective != Collective::broadcast || sender == work.root;
+}
+
+constexpr bool gets_result(const Work& work, int receiver) {
+  return work.collective != Collective::reduce || receiver == work.root;
 }
 
 // In the two-shot and zero-copy algorithms each chunk has an owner, which combines what some ranks give

@@ -26,6 +26,7 @@ struct alignas(16) WaitRecord {
 };
 
 inline constexpr std::uint32_t kCallHistory = 16;
+inline constexpr std::uint8_t kBundled = 0xFF;
 
 // A block writes here when it has waited for long, so the fast path never crosses to the host.
 struct alignas(64) ChannelReport {
@@ -33,8 +34,8 @@ struct alignas(64) ChannelReport {
   std::uint64_t stall;
   std::uint64_t calls;  // the number of the latest call in `history`
   // Each call that stalled, and each that may end before its peers begin, flagged and indexed by its number.
-  // The notice holds the hash so far; a byte each for collective, type, operator and first channel; the
-  // bytes; and the root.
+  // The notice holds the hash so far; a byte each for collective, type, operator and first channel (kBundled
+  // for a bundle); the bytes; and the root.
   Header history[kCallHistory];
   WaitRecord waits[kMaxPeers];
 };
@@ -110,10 +111,25 @@ struct alignas(16) Tables {
   std::byte* arenas[kMaxPeers];
 };
 
+// A range of the input and the matching range of the output.
+struct Range {
+  std::uint64_t input;
+  std::uint64_t output;
+  std::uint64_t bytes;
+
+  // The part of at most `most` bytes that starts at `begin`. It is empty past the end.
+  [[nodiscard]] constexpr Range slice(std::uint64_t begin, std::uint64_t most) const {
+    return {input + begin, output + begin, begin < bytes ? least(bytes - begin, most) : 0};
+  }
+};
+
+inline constexpr int kMaxPieces = 128;
+
 struct RankState {
   Tables tables;
   std::uint32_t exits;  // the blocks of this launch that have ended; in the high half, those that yielded
   ChannelState channels[kMaxChannels];
+  Range pieces[kMaxPieces];  // of a bundle whose program has no room for them
 };
 
 }  // namespace tutti::kernels

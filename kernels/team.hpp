@@ -31,6 +31,17 @@ TUTTI_INLINE void in_teams(const Threads& threads, int jobs, Job job) {
   for (int i = mine; i < jobs; i += teams) job(Team{index, width}, i);
 }
 
+// The same for the position of each bit that is set.
+template <class Job>
+TUTTI_INLINE void in_teams_by_bit(const Threads& threads, std::uint32_t bits, Job job) {
+  in_teams(threads, bit_count(bits), [&](Team team, int nth) {
+    std::uint32_t rest = bits;
+    TUTTI_NO_UNROLL
+    for (; nth > 0; --nth) rest &= rest - 1;
+    job(team, lowest_bit(rest));
+  });
+}
+
 // Calls job(i) on one thread for each i below `jobs`. It takes the last threads, which teams need least.
 template <class Job>
 TUTTI_INLINE void one_each(const Threads& threads, int jobs, Job job) {

@@ -16,6 +16,8 @@ namespace tutti::kernels {
 
 class Transfers {
  public:
+  enum Phase : std::uint8_t { kFresh, kCopiedLocally };
+
   TUTTI_INLINE Transfers(Block& block, const std::byte* program, const Part& part)
       : block_(block), program_(program), part_(part) {}
 
@@ -92,7 +94,7 @@ class Transfers {
   TUTTI_INLINE void load(int q) const {
     if (!has_link(q)) return;
     link(q) = block_.scratch.tables.links[table_index(q)];
-    if (block_.state.phase == 0) begin(q, 0);
+    if (block_.state.phase == kFresh) begin(q, 0);
   }
 
   // Goes to the first transfer from `i` on that has a share for this block.
@@ -115,14 +117,14 @@ class Transfers {
         working |= kind > Kind::announce ? 1U << q : 0;
       }
       const bool moved = busiest > Kind::waiting && serve(working);
-      if (block_.state.phase == 0) {
+      if (block_.state.phase == kFresh) {
         // Now, so that the first slices travel meanwhile.
         each_share([](Direction direction) { return direction == Direction::local; },
                    [&](const Transfer& transfer, const Range& range) {
                      copy(whole(block_.threads), transfer.data + range.output, transfer.source + range.input,
                           range.bytes, range.bytes > kLongLocalShare ? Once{0, 0} : Once{});
                    });
-        block_.state.phase = 1;
+        block_.state.phase = kCopiedLocally;
       }
       if (busiest == Kind::finished) return block_.move_on();
       if (moved) {
@@ -198,10 +200,7 @@ class Transfers {
 
   // Does the jobs, of which those in `working` need a team, and commits them. Returns whether any was whole.
   [[nodiscard]] TUTTI_INLINE bool serve(std::uint32_t working) const {
-    in_teams(block_.threads, bit_count(working), [&](Team team, int nth) {
-      std::uint32_t rest = working;
-      for (; nth > 0; --nth) rest &= rest - 1;
-      const int q = lowest_bit(rest);
+    in_teams_by_bit(block_.threads, working, [&](Team team, int q) {
       Job& job = block_.scratch.jobs[q];
       if (job.kind == Kind::copy) {
         const Once once = job.offered || !is_long(q) ? Once{}

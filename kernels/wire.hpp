@@ -7,7 +7,7 @@
 namespace tutti::kernels {
 
 // Changes with any layout or protocol in this folder.
-inline constexpr std::uint32_t kWireVersion = 1;
+inline constexpr std::uint32_t kWireVersion = 2;
 
 inline constexpr int kMaxChannels = 64;
 // The most ranks that the direct algorithms join, and the most peers that a block waits for at once.
@@ -62,7 +62,7 @@ static_assert(sizeof(Header) == 64);
 // What a Header says.
 struct Notice {
   std::uint32_t hash;  // of the calls on the channel so far, or a transfer's tag
-  std::uint32_t form;  // an Offer; on a link, the bytes in the slot, or kOffered
+  std::uint32_t form;  // an Offer, or whether a bundle is tangled; on a link, the slot's bytes or kOffered
   std::uint64_t first;
   std::uint64_t second;
 };

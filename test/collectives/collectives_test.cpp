@@ -28,10 +28,11 @@ std::string variable(const char* name, const char* otherwise) {
 }
 
 // Between them they take each protocol and each path.
-constexpr std::array<std::string_view, 9> kUnderSanitizers = {
+constexpr std::array<std::string_view, 10> kUnderSanitizers = {
     "cpu_3_threads",
     "cpu_2_threads_staged_flags_pass_2_to_32",
     "cpu_2_threads_tree",
+    "cpu_3_threads_low_latency_2_channels",
     "cpu_2_processes_p2p_ring",
     "cpu_3_threads_ring_low_latency_flags_pass_2_to_32",
     "cpu_2_threads_shm_locality_1_copy_mode_3_Simple",
@@ -55,7 +56,7 @@ double effort_of(const Configuration& configuration) {
 
 void run_scenarios(Team& team, const Plan& plan, const std::string& wanted) {
   int count = 0;
-  for (const auto scenarios : {result_scenarios(), ordering_scenarios()}) {
+  for (const auto scenarios : {result_scenarios(), ordering_scenarios(), line_scenarios()}) {
     for (const Scenario& scenario : scenarios) {
       if (std::string_view(scenario.name).find(wanted) == std::string_view::npos) continue;
       const auto start = std::chrono::steady_clock::now();

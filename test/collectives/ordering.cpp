@@ -2,9 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
-#include <thread>
 
 #include "collectives/suite.hpp"
 
@@ -37,11 +35,6 @@ void run_transfers_in_one_group(Suite& suite, const std::vector<Call>& calls) {
     });
     batch.check();
   }
-}
-
-// Lets the other ranks get ahead of those that this worker drives.
-void delay_if(bool late) {
-  if (late) std::this_thread::sleep_for(std::chrono::milliseconds(10));
 }
 
 void need_two_communicators(Team& team) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
+#include <thread>
 
 namespace tutti::test {
 namespace {
@@ -19,6 +21,10 @@ Values hardest_values(const Call& call, const Plan& plan, int ranks) {
 }
 
 }  // namespace
+
+void delay_if(bool late) {
+  if (late) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+}
 
 std::uint64_t hash_of(std::span<const std::byte> bytes) {
   std::uint64_t hash = 0;

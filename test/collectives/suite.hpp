@@ -63,6 +63,10 @@ struct Scenario {
 
 std::span<const Scenario> result_scenarios();
 std::span<const Scenario> ordering_scenarios();
+std::span<const Scenario> line_scenarios();
+
+// Lets the other ranks get ahead of those that this worker drives.
+void delay_if(bool late);
 
 // A stable seed.
 std::uint64_t hash_of(std::span<const std::byte> bytes);

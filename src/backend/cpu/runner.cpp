@@ -55,7 +55,7 @@ void run_blocks(const kernels::Launch& launch, const kernels::Threads& threads, 
   std::vector<kernels::Start> blocks;
   for (int block = 0; block < launch.blocks; ++block) {
     kernels::Start start = {block};
-    if (!kernels::try_shortcut(threads, launch.program, start, fetch)) blocks.push_back(start);
+    if (!kernels::try_shortcut(threads, scratch, launch.program, start, fetch)) blocks.push_back(start);
     threads.sync();
   }
   if (blocks.empty()) return;

@@ -37,7 +37,7 @@ std::uint64_t count_bytes(const Cell& cell) { return cell.count * size_of(cell.t
 
 // These spellings win over any other, and over a tune file.
 Environment forcing(Choice choice) {
-  if (choice == Choice::one_shot) return {{"TUTTI_ALGO", "Direct"}, {"TUTTI_PROTO", "LL"}};
+  if (choice == Choice::one_shot) return {{"TUTTI_ALGO", "Direct"}, {"TUTTI_ONE_SHOT_BYTES", "1G"}};
   if (choice == Choice::two_shot) return {{"TUTTI_ALGO", "Direct"}, {"TUTTI_ONE_SHOT_BYTES", "0"}};
   return {{"TUTTI_ALGO", traits_of(choice).name}};
 }

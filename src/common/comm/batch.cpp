@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "comm/shortcuts.hpp"
 #include "comm/watch/diagnosis.hpp"
 #include "comm/windows.hpp"
 #include "schedule/transfer.hpp"
@@ -64,7 +65,10 @@ void Batch::finish() {
   pair_own_transfers();
   if (!std::ranges::is_sorted(transfers_, {}, &PlannedTransfer::stage))
     std::ranges::stable_sort(transfers_, {}, &PlannedTransfer::stage);
-  if (works_.size() >= kSideBySide) spread_collectives();
+  if (works_.size() >= kSideBySide) {
+    bundler_.bundle(works_, resources().job());
+    spread_collectives();
+  }
 
   for (const PlannedWork& planned : works_) {
     if (planned.plan.routes != nullptr) resources().open_links(planned.plan, planned.work.first_channel);
@@ -113,7 +117,7 @@ void Batch::add_collective(const Call& call, std::uint64_t bytes) {
     work.size += sizeof(kernels::Schedule) + plan.routes->steps.size() * sizeof(kernels::Step);
     if (plan.routes->follows_orders) plan.schedule.orders = rank.ring_orders;
   }
-  works_.push_back({work, plan, extent});
+  works_.push_back({work, plan, extent.input * bytes, extent.output * bytes});
 }
 
 // All-to-all, gather and scatter are transfers between pairs of ranks.
@@ -157,8 +161,8 @@ PlannedTransfer& Batch::add_transfer(Direction direction, int peer, const void* 
   const schedule::Spread spread =
       schedule::spread_of(bytes, links.lanes(peer), has_lines || direction == Direction::local);
   const bool lines_only = job.protocol.forced(Collective::send) == ProtocolChoice::low_latency;
-  const bool offers = direction == Direction::send && spread.share_bytes > kernels::kMaxLinkLineData &&
-                      bytes > kernels::kMaxLinkLineData;
+  const bool offers =
+      direction == Direction::send && !is_errand(links.shape({peer}), std::min(spread.share_bytes, bytes));
   const kernels::Transfer transfer = {
       .data = bytes_at(data),
       .bytes = bytes,
@@ -213,13 +217,7 @@ void Batch::spread_collectives() {
 kernels::Reach Batch::reach_for_all(const void* buffer, std::uint64_t bytes) const {
   const Resources& rank = resources();
   if (bytes == 0) return kernels::kSameAddress;
-  bool one_process = true;
-  bool one_device = true;
-  for (int peer = 0; peer < rank.job().ranks; ++peer) {
-    one_process = one_process && rank.roster.same_process(rank.rank, peer);
-    one_device = one_device && rank.roster.same_device(rank.rank, peer);
-  }
-  return reach_of(rank, buffer, bytes, one_process, one_device);
+  return reach_of(rank, buffer, bytes, rank.roster.is_one_process(), rank.roster.is_one_device());
 }
 
 kernels::Reach Batch::reach_for(int peer, const void* buffer, std::uint64_t bytes) const {

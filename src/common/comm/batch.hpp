@@ -5,26 +5,13 @@
 #include <memory>
 #include <vector>
 
+#include "comm/bundles.hpp"
 #include "comm/call.hpp"
+#include "comm/planned.hpp"
 #include "comm/resources.hpp"
 #include "kernels/program.hpp"
 
 namespace tutti::comm {
-
-struct PlannedWork {
-  kernels::Work work;
-  schedule::Plan plan;
-  Extent extent;
-};
-
-struct PlannedTransfer {
-  kernels::Transfer transfer;
-  kernels::Direction direction;
-  int peer;
-  // Both ends give a transfer the same stage, and all ranks run stages in rising order. So a batch can be cut
-  // into launches between any two stages without a deadlock.
-  std::uint64_t stage;
-};
 
 class Batch {
  public:
@@ -65,6 +52,7 @@ class Batch {
   std::vector<Counts> counts_;  // by peer
   std::vector<Call> own_sends_;
   std::vector<Call> own_receives_;
+  Bundler bundler_;
 };
 
 // A transfer's tag: 0 for a plain send, or else the collective that it is part of.

@@ -27,9 +27,8 @@ bool overlap(const std::byte* a, std::uint64_t a_bytes, const std::byte* b, std:
 // Blocks do not wait for each other, so calls that share a buffer take separate launches.
 bool conflict(const PlannedWork& a, const PlannedWork& b) {
   const auto touches = [](const PlannedWork& writer, const PlannedWork& other) {
-    const std::uint64_t written = writer.extent.output * writer.work.bytes;
-    return overlap(writer.work.output, written, other.work.input, other.extent.input * other.work.bytes) ||
-           overlap(writer.work.output, written, other.work.output, other.extent.output * other.work.bytes);
+    return overlap(writer.work.output, writer.output_bytes, other.work.input, other.input_bytes) ||
+           overlap(writer.work.output, writer.output_bytes, other.work.output, other.output_bytes);
   };
   return touches(a, b) || touches(b, a);
 }
@@ -62,6 +61,12 @@ std::uint64_t channel_bits(int first, int count, int all) {
   return (lowest(count) << first | (first + count > all ? lowest(first + count - all) : 0)) & lowest(all);
 }
 
+// A device address.
+kernels::Range* stash_of(const Batch& batch) {
+  return reinterpret_cast<kernels::Range*>(reinterpret_cast<std::byte*>(batch.resources().state()) +
+                                           offsetof(kernels::RankState, pieces));
+}
+
 // What follows `taken` in `all`.
 template <class T>
 std::span<const T> after(const std::vector<T>& all, std::span<const T> taken) {
@@ -79,16 +84,22 @@ void Encoder::reset(std::span<Batch* const> batches) {
   cuts_.clear();
   for (Batch* batch : batches)
     cuts_.push_back({batch, std::span(batch->works()).first(0), std::span(batch->transfers()).first(0)});
+  shortcut_ = kernels::Shortcut::none;
   capacity_ = batches.front()->resources().device.info().max_program_bytes;
 }
 
 bool Encoder::advance() {
-  for (Cut& cut : cuts_) {
-    cut.works = after(cut.batch->works(), cut.works).first(0);
-    cut.transfers = after(cut.batch->transfers(), cut.transfers).first(0);
+  if (shortcut_ != kernels::Shortcut::stash) {
+    for (Cut& cut : cuts_) {
+      cut.works = after(cut.batch->works(), cut.works).first(0);
+      cut.transfers = after(cut.batch->transfers(), cut.transfers).first(0);
+      cut.has_stashed = false;
+    }
+    if (!take_works() && !take_transfers()) return false;
   }
-  if (!take_works() && !take_transfers()) return false;
-  write();
+  const auto unstashed = std::ranges::find_if(
+      cuts_, [&](const Cut& cut) { return stashes() && cut.ends_with_bundle() && !cut.has_stashed; });
+  unstashed == cuts_.end() ? write() : write_stash(*unstashed);
   return true;
 }
 
@@ -101,6 +112,10 @@ kernels::Launch Encoder::launch(kernels::Pass pass) {
 
 std::size_t Encoder::fixed_bytes() const {
   return sizeof(kernels::Preamble) + std::min(cuts_.size() * sizeof(kernels::Part), capacity_ / 2);
+}
+
+std::size_t Encoder::size_of(const PlannedWork& planned) const {
+  return planned.work.size - (stashes() ? planned.pieces.size_bytes() : 0);
 }
 
 // Takes the next call of every batch, for as long as all of them fit. If not even the first ones do, there
@@ -116,18 +131,18 @@ bool Encoder::take_works() {
     for (const Cut& cut : cuts_) {
       const auto rest = after(cut.batch->works(), cut.works);
       if (rest.empty()) continue;
-      more += rest.front().work.size;
-      depends = depends || (cut.batch->resources().job().channels > 1 &&
-                            std::ranges::any_of(cut.works, [&](const PlannedWork& earlier) {
-                              return conflict(earlier, rest.front());
-                            }));
+      more += size_of(rest.front());
+      depends = depends || cut.ends_with_bundle() ||
+                (cut.batch->resources().job().channels > 1 &&
+                 std::ranges::any_of(
+                     cut.works, [&](const PlannedWork& earlier) { return conflict(earlier, rest.front()); }));
     }
     if (more == 0 || (taken > 0 && (depends || bytes + more > capacity_))) return taken > 0;
     for (Cut& cut : cuts_) {
       const auto rest = after(cut.batch->works(), cut.works);
       if (rest.empty()) continue;
-      if (bytes + rest.front().work.size > capacity_) return true;
-      bytes += rest.front().work.size;
+      if (bytes + size_of(rest.front()) > capacity_) return true;
+      bytes += size_of(rest.front());
       grow(cut.works, 1);
     }
   }
@@ -150,7 +165,7 @@ bool Encoder::take_transfers() {
     return next.size() * sizeof(kernels::Transfer) + new_queues(cut, next) * sizeof(kernels::Queue);
   };
 
-  std::size_t bytes = fixed_bytes();
+  std::size_t bytes = fixed_bytes() + (cuts_.size() == 1 ? sizeof(kernels::ErrandProgram) : 0);
   for (Cut& cut : cuts_) cut.queues = 0;
   for (bool first = true;; first = false) {
     std::uint64_t stage = kNone;
@@ -184,6 +199,16 @@ void Encoder::append(const T& value) {
   program_.insert(program_.end(), bytes.begin(), bytes.end());
 }
 
+void Encoder::write_stash(Cut& cut) {
+  const std::span<const kernels::Range> pieces = cut.works.back().pieces;
+  program_.clear();
+  append(kernels::StashProgram{.stash = stash_of(*cut.batch), .pieces = pieces.size()});
+  for (const kernels::Range& piece : pieces) append(piece);
+  shortcut_ = kernels::Shortcut::stash;
+  blocks_ = 1;
+  cut.has_stashed = true;
+}
+
 void Encoder::write() {
   const std::size_t parts = cuts_.size() - std::ranges::count_if(cuts_, &Cut::empty);
   program_.clear();
@@ -205,39 +230,37 @@ void Encoder::write() {
     write_transfers(cut, part, channels);
     part.first_channel = static_cast<std::uint8_t>(std::countr_zero(channels));
     part.blocks = static_cast<std::uint8_t>(std::bit_width(channels) - part.first_channel);
-    blocks_ += part.blocks;
+    blocks_ += shortcut_ == kernels::Shortcut::errands ? write_errand_channels(channels) : part.blocks;
     std::memcpy(program_.data() + part_at, &part, sizeof part);
     part_at += sizeof part;
   }
   if (shortcut_ == kernels::Shortcut::shots) write_shot_masks(cuts_.front());
-  if (shortcut_ == kernels::Shortcut::errands) blocks_ = static_cast<int>(errands_.size());
 }
 
 // The program so far has room for the preamble and the part.
 kernels::Shortcut Encoder::write_shortcut(const Cut& cut) {
   const Resources& resources = cut.batch->resources();
-  const auto is_short = [&](const PlannedWork& planned) { return is_short_shot(resources, planned.work); };
-  // A lone call has no mask, so its blocks must be all from the first to the last.
-  const auto wraps = [&](const kernels::Work& work) {
-    return work.first_channel + work.channels > resources.job().channels;
+  const auto start_with = [&](const auto& head, kernels::Shortcut shortcut) {
+    program_.clear();
+    append(head);
+    return shortcut;
   };
-  const bool is_lone = cut.works.size() == 1 && !wraps(cut.works.front().work);
-  if ((is_lone || cut.works.size() > 1) && std::ranges::all_of(cut.works, is_short)) {
-    program_.clear();
-    append(shot_program(resources));
-    return kernels::Shortcut::shots;
-  }
-  if (const auto relay = is_lone ? relay_program(resources, cut.works.front()) : std::nullopt) {
-    program_.clear();
-    append(*relay);
-    return kernels::Shortcut::relay;
-  }
-  find_errands(resources, cut.transfers, errands_);
-  if (errands_.empty()) return kernels::Shortcut::none;
-  program_.clear();
-  append(kernels::ErrandProgram{.links = resources.link_states});
-  for (const kernels::Errand& errand : errands_) append(errand);
-  return kernels::Shortcut::errands;
+  if (const kernels::Shortcut shots = shot_shortcut(resources, cut.works); shots != kernels::Shortcut::none)
+    return start_with(shot_program(resources), shots);
+  if (const auto relay = cut.works.size() == 1 ? relay_program(resources, cut.works.front()) : std::nullopt)
+    return start_with(*relay, kernels::Shortcut::relay);
+  if (cut.queues == cut.transfers.size() && are_errands(resources, cut.transfers))
+    return start_with(kernels::ErrandProgram{.links = resources.link_states}, kernels::Shortcut::errands);
+  return kernels::Shortcut::none;
+}
+
+// Returns how many there are.
+int Encoder::write_errand_channels(std::uint64_t channels) {
+  int block = 0;
+  for (; channels != 0; channels &= channels - 1)
+    program_[offsetof(kernels::ErrandProgram, channels) + block++] =
+        static_cast<std::byte>(std::countr_zero(channels));
+  return block;
 }
 
 void Encoder::write_shot_masks(const Cut& cut) {
@@ -256,7 +279,14 @@ void Encoder::write_works(const Cut& cut, kernels::Part& part, std::uint64_t& ch
   part.work_offset = program_.size();
   part.calls = cut.works.size();
   for (const PlannedWork& planned : cut.works) {
-    append(planned.work);
+    kernels::Work work = planned.work;
+    if (stashes() && work.pieces != 0) {
+      work.scalar = reinterpret_cast<std::uintptr_t>(stash_of(*cut.batch));
+      work.scalar_is_address = true;
+      work.size = sizeof work;
+    }
+    append(work);
+    for (const kernels::Range& piece : planned.pieces.first(stashes() ? 0 : work.pieces)) append(piece);
     channels |= channel_bits(planned.work.first_channel, planned.work.channels, part.channels);
     waits_ += planned.plan.waits;
     if (planned.plan.routes == nullptr) continue;

@@ -4,80 +4,40 @@
 #include <bit>
 
 #include "kernels/shares.hpp"
-#include "schedule/transfer.hpp"
 
 namespace tutti::comm {
 namespace {
 
-using kernels::Direction;
-using kernels::Errand;
-
-// With the transfers themselves, they fit any program.
-constexpr std::size_t kMostShortTransfers = 24;
-constexpr std::size_t kMostErrands = 32;
-
 // Shortcuts ring no bells.
 bool may_take_shortcuts(const Resources& resources) { return resources.links->bells().all() == nullptr; }
-
-bool is_plain(const kernels::Work& work) {
-  if (!reduces(work.collective)) return true;
-  if (size_of(work.type) == 1 || work.type == DataType::float64) return false;
-  return work.op == Operator::sum || (work.op == Operator::avg && is_floating(work.type));
-}
 
 bool is_relayed_sum(const kernels::Work& work) {
   return work.op == Operator::sum && (work.type == DataType::float32 || work.type == DataType::float16 ||
                                       work.type == DataType::bfloat16);
 }
 
-// Adds a lane of a transfer to its channel's errand. Returns false if that has no room for it.
-bool assign(const Resources& resources, const PlannedTransfer& planned, int lane,
-            std::vector<Errand>& errands) {
-  const kernels::Transfer& transfer = planned.transfer;
-  const int channel = (schedule::first_channel_of(resources.job(), resources.rank, planned.peer) + lane) %
-                      resources.job().channels;
-  auto errand = std::ranges::find(errands, channel, &Errand::channel);
-  if (errand == errands.end())
-    errand = errands.insert(errand, Errand{.channel = static_cast<std::uint8_t>(channel)});
-
-  const bool sending = planned.direction == Direction::send;
-  const bool is_local = planned.direction == Direction::local;
-  Errand::Half& half = sending ? errand->send : errand->receive;
-  if (half.bytes != 0 || errand->is_local || (is_local && errand->send.bytes != 0)) return false;
-  const std::uint64_t begin = lane * transfer.share_bytes;
-  half = {.data = transfer.data + begin,
-          .link = is_local ? 0
-                           : resources.links->index_of(
-                                 {planned.peer, sending, transport::LinkId::kTransfers, lane}),
-          .bytes = static_cast<std::uint32_t>(std::min(transfer.share_bytes, transfer.bytes - begin)),
-          .whole_bytes = static_cast<std::uint32_t>(transfer.bytes),
-          .tag = transfer.tag};
-  errand->is_local = is_local;
-  if (is_local) errand->send.data = const_cast<std::byte*>(transfer.source) + begin;
-  return errands.size() <= kMostErrands;
-}
-
-bool fits_lines(const Resources& resources, const PlannedTransfer& planned) {
-  const kernels::Transfer& transfer = planned.transfer;
-  const std::uint64_t share = std::min(transfer.share_bytes, transfer.bytes);
-  const std::uint64_t room = planned.direction == Direction::local
-                                 ? kernels::kMaxLinkLineData
-                                 : resources.links->shape({planned.peer}).line_data;
-  return share > 0 && share <= room && !transfer.replaces;
-}
-
 }  // namespace
 
-bool is_short_shot(const Resources& resources, const kernels::Work& work) {
-  return work.algorithm == kernels::Algorithm::one_shot &&
-         resources.job().ranks <= kernels::kShortShotRanks && work.share_bytes <= kernels::kShortShotBytes &&
-         is_plain(work) && may_take_shortcuts(resources);
+kernels::Shortcut shot_shortcut(const Resources& resources, std::span<const PlannedWork> works) {
+  const schedule::Job& job = resources.job();
+  const auto is_short = [&](const PlannedWork& planned) {
+    const kernels::Work& work = planned.work;
+    return kernels::is_lines(work.algorithm) &&
+           kernels::has_short_shots(job.ranks, work.collective, work.type, work.op);
+  };
+  if (works.empty() || !std::ranges::all_of(works, is_short) || !may_take_shortcuts(resources))
+    return kernels::Shortcut::none;
+  const kernels::Work& first = works.front().work;
+  const bool is_lone = works.size() == 1 && first.algorithm == kernels::Algorithm::one_shot &&
+                       first.share_bytes <= kernels::kShortShotBytes &&
+                       first.first_channel + first.channels <= job.channels;
+  return is_lone ? kernels::Shortcut::shot : kernels::Shortcut::shots;
 }
 
 kernels::ShotProgram shot_program(const Resources& resources) {
   const int ranks = resources.job().ranks;
-  kernels::ShotProgram program = {.area_bytes =
-                                      kernels::channel_area_bytes(ranks, resources.job().slot_bytes)};
+  kernels::ShotProgram program = {.area_bytes = static_cast<std::uint32_t>(
+                                      kernels::channel_area_bytes(ranks, resources.job().slot_bytes))};
   for (int distance = 0; distance < ranks; ++distance)
     program.arenas[distance] = resources.links->arena((resources.rank + distance) % ranks);
   return program;
@@ -90,7 +50,9 @@ std::optional<kernels::RelayProgram> relay_program(const Resources& resources, c
   if (planned.plan.routes == nullptr || schedule.rounds != 1 || has_root(work.collective) ||
       !may_take_shortcuts(resources))
     return std::nullopt;
-  if (work.share_bytes * work.channels * schedule.chunks > INT32_MAX) return std::nullopt;
+  if (work.first_channel + work.channels > resources.job().channels ||
+      work.share_bytes * work.channels * schedule.chunks > INT32_MAX)
+    return std::nullopt;
   const bool sums = reduces(work.collective);
   const std::uint64_t room = std::uint64_t{kernels::kRelayElements} * (sums ? size_of(work.type) : 4);
   if (std::min<std::uint64_t>(work.share_bytes, schedule.slice_bytes) > room ||
@@ -118,16 +80,19 @@ std::optional<kernels::RelayProgram> relay_program(const Resources& resources, c
                                .output_stride = static_cast<std::uint32_t>(second.output - count_stride)};
 }
 
-void find_errands(const Resources& resources, std::span<const PlannedTransfer> transfers,
-                  std::vector<Errand>& errands) {
-  errands.clear();
-  if (transfers.size() > kMostShortTransfers || !may_take_shortcuts(resources)) return;
-  for (const PlannedTransfer& planned : transfers) {
-    if (!fits_lines(resources, planned)) return errands.clear();
-    for (int lane = 0; lane < planned.transfer.lanes; ++lane) {
-      if (!assign(resources, planned, lane, errands)) return errands.clear();
-    }
-  }
+bool are_errands(const Resources& resources, std::span<const PlannedTransfer> transfers) {
+  const transport::Links& links = *resources.links;
+  return !transfers.empty() && may_take_shortcuts(resources) &&
+         std::ranges::all_of(transfers, [&](const PlannedTransfer& planned) {
+           const kernels::Transfer& transfer = planned.transfer;
+           const transport::LinkShape link = links.shape({planned.peer});
+           const std::uint64_t share = std::min(transfer.share_bytes, transfer.bytes);
+           // A link that a proxy carries has no lines.
+           const bool is_direct =
+               link.line_data > 0 || links.path(planned.peer) <= transport::Path::peer_access;
+           return is_direct && is_errand(link, share) && !transfer.replaces &&
+                  (!transfer.lines_only || share <= link.line_data);
+         });
 }
 
 }  // namespace tutti::comm

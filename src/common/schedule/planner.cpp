@@ -18,6 +18,8 @@ using kernels::round_up;
 constexpr std::uint64_t kOneShotTraffic = 256 << 10;
 constexpr std::uint64_t kCpuOneShotBytes = 64;
 
+constexpr std::uint64_t kMostSlices = 16;
+
 // The traffic that makes another channel worth its block.
 constexpr std::uint64_t kOneShotPerChannel = 4 << 10;
 constexpr std::uint64_t kTwoShotPerChannel = 16 << 10;
@@ -29,6 +31,11 @@ bool suits_one_shot(const Job& job, const Shape& shape) {
   const std::optional<Choice> tuned = tuned_choice(job.tuning, shape.collective, shape.bytes);
   if (tuned && traits_of(*tuned).algorithm == AlgorithmChoice::direct) return tuned == Choice::one_shot;
   return shape.bytes <= (job.on_cpus ? kCpuOneShotBytes : kOneShotTraffic / (job.ranks - 1));
+}
+
+bool suits_split_shots(const Job& job, const Shape& shape) {
+  return !job.on_cpus && kernels::has_short_shots(job.ranks, shape.collective, shape.type, shape.op) &&
+         shape.bytes <= std::uint64_t{kernels::kInboxData} * job.channels;
 }
 
 // Shares start at a pack, and long ones at a cache line.
@@ -115,8 +122,7 @@ Roles roles_of(const Job& job, Collective collective, AlgorithmChoice algorithm)
 
 Plan narrowed(Plan plan, std::uint64_t bytes, const Job& job) {
   if (plan.algorithm != kernels::Algorithm::one_shot) return plan;
-  const std::uint64_t most =
-      std::min<std::uint64_t>(kernels::kShortShotBytes, kernels::kInboxData / job.ranks / 16 * 16);
+  const std::uint64_t most = kernels::shot_slice_bytes(job.ranks);
   plan.channels = static_cast<int>(std::min<std::uint64_t>(plan.channels, divide_up(bytes, most)));
   plan.share_bytes = share_for(bytes, plan.channels);
   return plan;
@@ -140,7 +146,7 @@ Plan Planner::plan(const Shape& shape) {
   const AlgorithmChoice algorithm = model_.choose(shape);
   if (algorithm != AlgorithmChoice::direct)
     return stepwise(shape, model_.cost(shape.collective, algorithm), routes_for(shape, algorithm));
-  if (const std::optional<Plan> plan = one_shot(shape)) return *plan;
+  if (const std::optional<Plan> plan = as_lines(shape)) return *plan;
   return two_shot(shape);
 }
 
@@ -185,17 +191,21 @@ int Planner::channels_for(std::uint64_t bytes, std::uint64_t per_channel) const 
       std::clamp<std::uint64_t>(divide_up(bytes, per_channel), job_.min_channels, job_.channels));
 }
 
-std::optional<Plan> Planner::one_shot(const Shape& shape) const {
+std::optional<Plan> Planner::as_lines(const Shape& shape) const {
   const ProtocolChoice protocol = job_.protocol.forced(shape.collective);
-  if (protocol == ProtocolChoice::simple ||
-      (protocol == ProtocolChoice::automatic && !suits_one_shot(job_, shape)))
-    return std::nullopt;
+  if (protocol == ProtocolChoice::simple) return std::nullopt;
+  const bool is_forced = protocol == ProtocolChoice::low_latency;
+  const bool suits = suits_one_shot(job_, shape);
+  const bool splits = !suits && shape.collective == Collective::all_reduce;
+  if (!is_forced && !suits && !(splits && suits_split_shots(job_, shape))) return std::nullopt;
 
-  const std::uint64_t senders = shape.collective == Collective::broadcast ? 1 : job_.ranks;
-  const std::uint64_t room = kernels::kInboxData / senders / 16 * 16;
-  if (shape.bytes > room * job_.channels) return std::nullopt;
-  const int channels = channels_for(shape.bytes, std::min(room, kOneShotPerChannel / job_.ranks));
-  return Plan{kernels::Algorithm::one_shot, channels, share_for(shape.bytes, channels)};
+  const std::uint64_t chunk = chunk_bytes(shape, splits ? job_.ranks : 1);
+  const std::uint64_t slice = kernels::shot_slice_bytes(job_.ranks);
+  if (chunk > kMostSlices * slice * job_.channels) return std::nullopt;
+  const int channels = channels_for(chunk, std::min(slice, kOneShotPerChannel / job_.ranks));
+  const std::uint64_t share = share_for(chunk, channels);
+  return Plan{splits ? kernels::Algorithm::split_shot : kernels::Algorithm::one_shot, channels, share,
+              divide_up(share, slice) * (splits ? 2 : 1)};
 }
 
 Plan Planner::two_shot(const Shape& shape) const {

@@ -17,10 +17,7 @@ struct Spread {
 // Small transfers take as many lanes as let them travel as lines. Others take few, since a lane costs a
 // handshake.
 constexpr Spread spread_of(std::uint64_t bytes, int most_lanes, bool has_lines) {
-  constexpr std::uint64_t kMostAsLines = 64 << 10;
-  const bool as_lines =
-      has_lines &&
-      bytes <= std::min<std::uint64_t>(kMostAsLines, std::uint64_t{kernels::kMaxLinkLineData} * most_lanes);
+  const bool as_lines = has_lines && bytes <= std::uint64_t{kernels::kMaxLinkLineData} * most_lanes;
   const std::uint64_t least = as_lines ? kernels::kMaxLinkLineData : has_lines ? 16 << 10 : 128 << 10;
   const std::uint64_t share = std::max(
       least, kernels::round_up<std::uint64_t>(kernels::divide_up<std::uint64_t>(bytes, most_lanes), 512));

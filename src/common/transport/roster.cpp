@@ -2,12 +2,21 @@
 
 #include <cstring>
 #include <unordered_map>
+#include <utility>
 
 #include "memory/device_memory.hpp"
 
 namespace tutti::transport {
 
 std::string_view Card::pci() const { return {pci_id.data(), strnlen(pci_id.data(), pci_id.size())}; }
+
+Roster::Roster(const bootstrap::Mesh& mesh, std::vector<Card> cards)
+    : mesh_(&mesh), cards_(std::move(cards)) {
+  for (int rank = 1; rank < size(); ++rank) {
+    is_one_process_ = is_one_process_ && same_process(0, rank);
+    is_one_device_ = is_one_device_ && same_device(0, rank);
+  }
+}
 
 std::vector<std::vector<int>> Roster::hosts() const {
   std::vector<std::vector<int>> hosts;

@@ -31,7 +31,7 @@ inline constexpr std::size_t kPaths = 4;
 
 class Roster {
  public:
-  Roster(const bootstrap::Mesh& mesh, std::vector<Card> cards) : mesh_(&mesh), cards_(std::move(cards)) {}
+  Roster(const bootstrap::Mesh& mesh, std::vector<Card> cards);
 
   [[nodiscard]] int size() const { return static_cast<int>(cards_.size()); }
   [[nodiscard]] const Card& card(int rank) const { return cards_[rank]; }
@@ -43,6 +43,8 @@ class Roster {
   [[nodiscard]] bool same_device(int a, int b) const {
     return same_host(a, b) && card(a).vendor == card(b).vendor && card(a).uuid == card(b).uuid;
   }
+  [[nodiscard]] bool is_one_process() const { return is_one_process_; }
+  [[nodiscard]] bool is_one_device() const { return is_one_device_; }
   // Each host's ranks, in the order of their first ranks.
   [[nodiscard]] std::vector<std::vector<int>> hosts() const;
   // The ranks on a rank's host, itself included.
@@ -51,6 +53,8 @@ class Roster {
  private:
   const bootstrap::Mesh* mesh_;
   std::vector<Card> cards_;
+  bool is_one_process_ = true;
+  bool is_one_device_ = true;
 };
 
 Card card_of(const gpu::Device& device, const Settings& settings);

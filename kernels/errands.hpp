@@ -1,0 +1,168 @@
+// The shortcut for transfers that take one slot on each of their links, at most one to and one from each
+// peer. A block sends all it has, waits until all has come, and returns the credit. Each queue has a thread
+// that looks after its link, and teams move the data.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/transfers.hpp"
+
+namespace tutti::kernels {
+
+class Errands {
+ public:
+  TUTTI_INLINE Errands(const Threads& threads, Scratch& scratch, const ErrandProgram& program, int channel)
+      : threads_(threads), scratch_(scratch), program_(program), channel_(channel) {}
+
+  [[nodiscard]] TUTTI_INLINE bool run() const {
+    bool usual = true;
+    each_queue([&](int q) { usual &= prepare(q); });
+    if (!threads_.all(usual)) return false;
+    const Sorts sorts = sort();
+
+    each_job(sorts.leaving, [&](Team team, const Errand& errand) {
+      errand.as_lines ? send_lines(team, errand.to, errand.from, errand.bytes, errand.link.step)
+                      : copy_short(team, errand.to, errand.from, errand.bytes);
+    });
+    threads_.sync();
+    each_queue([&](int q) {
+      const Errand& errand = scratch_.errands[q];
+      if (errand.role != Errand::sends) return;
+      announce_slot(errand.link, notice_of(errand));
+      program_.links[errand.link_index].step = errand.link.step + 1;
+    });
+
+    const bool arrived = soon(threads_, [&] {
+      bool all = true;
+      each_queue([&](int q) {
+        all &= scratch_.errands[q].role != Errand::receives || has_come(scratch_.errands[q]);
+      });
+      // A processor that reads a cache line takes it from the peer that is still filling it.
+      if (!TUTTI_ON_GPU && !all) return false;
+      each_job(sorts.coming & sorts.lines, [&](Team team, const Errand& errand) {
+        all &= receive_lines(team, errand.to, errand.from, errand.bytes, errand.link.step);
+      });
+      return all;
+    });
+    if (!arrived) return hand_over();
+
+    if (const std::uint32_t slots = sorts.coming & ~sorts.lines; slots != 0) {
+      each_job(slots, [&](Team team, const Errand& errand) {
+        copy_short(team, errand.to, errand.from, errand.bytes);
+      });
+      threads_.sync();
+    }
+    each_queue([&](int q) {
+      const Errand& errand = scratch_.errands[q];
+      if (errand.role != Errand::receives) return;
+      store_word(errand.link.end.credit, credit_for(errand.link.step + 1));
+      program_.links[errand.link_index].step = errand.link.step + 1;
+    });
+    return true;
+  }
+
+ private:
+  // A bit per queue.
+  struct Sorts {
+    std::uint32_t leaving = 0;
+    std::uint32_t coming = 0;
+    std::uint32_t lines = 0;
+  };
+
+  template <class Job>
+  TUTTI_INLINE void each_queue(Job job) const {
+    one_each(threads_, program_.part.queues, job);
+  }
+
+  template <class Job>
+  TUTTI_INLINE void each_job(std::uint32_t queues, Job job) const {
+    in_teams_by_bit(threads_, queues, [&](Team team, int q) { job(team, scratch_.errands[q]); });
+  }
+
+  // Returns whether the shortcut can serve the queue now.
+  [[nodiscard]] TUTTI_INLINE bool prepare(int q) const {
+    const auto* queues =
+        reinterpret_cast<const Queue*>(generic(reinterpret_cast<const std::byte*>(&program_ + 1)));
+    const Queue queue = queues[q];
+    const Transfer transfer = reinterpret_cast<const Transfer*>(queues + program_.part.queues)[q];
+    const bool is_healthy = program_.part.state->channels[channel_].status == 0;
+    const int lane = lane_of(channel_, queue.first_channel, program_.part.channels);
+    const auto share = static_cast<std::uint32_t>(transfer.share_bytes);
+    const std::uint32_t begin = lane * share;
+
+    Errand& errand = scratch_.errands[q];
+    errand.role = Errand::none;
+    errand.as_lines = false;
+    if (lane >= transfer.lanes) return is_healthy;
+    errand.whole_bytes = static_cast<std::uint32_t>(transfer.bytes);
+    errand.bytes = static_cast<int>(least(share, errand.whole_bytes - begin));
+    errand.tag = transfer.tag;
+    errand.to = transfer.data + begin;
+    if (queue.direction == Direction::local) {
+      errand.role = Errand::copies;
+      errand.from = transfer.source + begin;
+      return is_healthy;
+    }
+    errand.link_index = queue.first_link + lane;
+    const LinkState link = program_.links[errand.link_index];
+    if (link.end.slot_count == 0 || is_wipe_due(link.step, link.end.slot_count)) return false;
+    errand.link = link;
+    errand.as_lines = fits_lines(link, errand.bytes);
+    std::byte* slot = errand.as_lines ? lines_of(link) : slot_of(link);
+    if (queue.direction == Direction::receive) {
+      errand.role = Errand::receives;
+      errand.from = slot;
+      return is_healthy;
+    }
+    errand.role = Errand::sends;
+    errand.from = errand.to;
+    errand.to = slot;
+    return has_credit(link) && is_healthy;
+  }
+
+  [[nodiscard]] TUTTI_INLINE Sorts sort() const {
+    Sorts sorts;
+    TUTTI_UNROLL_BY_4
+    for (int q = 0; q < program_.part.queues; ++q) {
+      const Errand& errand = scratch_.errands[q];
+      sorts.leaving |= errand.role >= Errand::sends ? 1U << q : 0;
+      sorts.coming |= errand.role == Errand::receives ? 1U << q : 0;
+      sorts.lines |= errand.as_lines ? 1U << q : 0;
+    }
+    return sorts;
+  }
+
+  TUTTI_INLINE static Notice notice_of(const Errand& errand) {
+    return {errand.tag, static_cast<std::uint32_t>(errand.bytes), errand.whole_bytes, 0};
+  }
+
+  TUTTI_INLINE static bool has_come(const Errand& errand) {
+    const Notice expected = notice_of(errand);
+    Notice notice;
+    const bool arrived = errand.as_lines ? read<false>(header_of(errand.link), notice, errand.link.step)
+                                         : has_slot(errand.link, notice);
+    return arrived && notice.hash == expected.hash && notice.form == expected.form &&
+           notice.first == expected.first;
+  }
+
+  // Leaves the receives to Transfers.
+  [[nodiscard]] TUTTI_INLINE bool hand_over() const {
+    each_queue([&](int q) {
+      const Errand& errand = scratch_.errands[q];
+      if (errand.role != Errand::sends && errand.role != Errand::receives) return;
+      LinkState& link = program_.links[errand.link_index];
+      link.transfer = errand.role == Errand::sends ? 1 : 0;
+      link.offset = 0;
+    });
+    if (threads_.index() == 0) program_.part.state->channels[channel_].phase = Transfers::kCopiedLocally;
+    return false;
+  }
+
+  const Threads& threads_;
+  Scratch& scratch_;
+  const ErrandProgram& program_;
+  int channel_;
+};
+
+}  // namespace tutti::kernels
