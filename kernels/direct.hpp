@@ -16,6 +16,14 @@ TUTTI_INLINE Mailbox& mailbox_of(const Block& block, int rank) {
                                      static_cast<std::size_t>(block.channel) * tables.area_bytes);
 }
 
+// `age` is 0 for the side that this round writes and 1 for the side that it reads. The slot after those
+// of the ranks holds the owner's result.
+TUTTI_INLINE std::byte* slot_of(const Block& block, int owner, int writer, std::uint32_t age) {
+  const std::size_t index = (block.state.round - age) % 2 * (block.ranks + 1) + writer;
+  return reinterpret_cast<std::byte*>(&mailbox_of(block, owner) + 1) +
+         index * block.scratch.tables.slot_bytes;
+}
+
 TUTTI_INLINE std::uint64_t scalar_of(const Work& work) {
   if (!work.scalar_is_address || work.op != Operator::premul_sum) return work.scalar;
   return load_bytes(as_pointer(work.scalar), static_cast<int>(size_of(work.type)));

@@ -27,17 +27,15 @@ class Errands {
     });
     threads_.sync();
     each_queue([&](int q) {
-      const Errand& errand = scratch_.errands[q];
+      Errand& errand = scratch_.errands[q];
       if (errand.role != Errand::sends) return;
       announce_slot(errand.link, notice_of(errand));
-      program_.links[errand.link_index].step = errand.link.step + 1;
+      program_.links[errand.link_index].step = ++errand.link.step;
     });
 
     const bool arrived = soon(threads_, [&] {
       bool all = true;
-      each_queue([&](int q) {
-        all &= scratch_.errands[q].role != Errand::receives || has_come(scratch_.errands[q]);
-      });
+      each_queue([&](int q) { all &= poll(scratch_.errands[q]); });
       // A processor that reads a cache line takes it from the peer that is still filling it.
       if (!TUTTI_ON_GPU && !all) return false;
       each_job(sorts.coming & sorts.lines, [&](Team team, const Errand& errand) {
@@ -55,6 +53,7 @@ class Errands {
     }
     each_queue([&](int q) {
       const Errand& errand = scratch_.errands[q];
+      if (errand.role == Errand::sends) program_.links[errand.link_index].free_slots = errand.link.free_slots;
       if (errand.role != Errand::receives) return;
       store_word(errand.link.end.credit, credit_for(errand.link.step + 1));
       program_.links[errand.link_index].step = errand.link.step + 1;
@@ -118,7 +117,7 @@ class Errands {
     errand.role = Errand::sends;
     errand.from = errand.to;
     errand.to = slot;
-    return has_credit(link) && is_healthy;
+    return (link.free_slots > 0 || has_credit(link)) && is_healthy;
   }
 
   [[nodiscard]] TUTTI_INLINE Sorts sort() const {
@@ -137,13 +136,21 @@ class Errands {
     return {errand.tag, static_cast<std::uint32_t>(errand.bytes), errand.whole_bytes, 0};
   }
 
-  TUTTI_INLINE static bool has_come(const Errand& errand) {
-    const Notice expected = notice_of(errand);
-    Notice notice;
-    const bool arrived = errand.as_lines ? read<false>(header_of(errand.link), notice, errand.link.step)
-                                         : has_slot(errand.link, notice);
-    return arrived && notice.hash == expected.hash && notice.form == expected.form &&
-           notice.first == expected.first;
+  // Returns whether the errand has all that it waits for. A send looks at its credit in the same trip.
+  TUTTI_INLINE static bool poll(Errand& errand) {
+    LinkState& link = errand.link;
+    const bool sends = errand.role == Errand::sends;
+    const std::uint64_t credit = sends ? load_word(link.end.credit) : 0;
+    bool arrived = true;
+    if (errand.role == Errand::receives) {
+      const Notice expected = notice_of(errand);
+      Notice notice;
+      arrived = errand.as_lines ? read<false>(header_of(link), notice, link.step) : has_slot(link, notice);
+      arrived &=
+          notice.hash == expected.hash && notice.form == expected.form && notice.first == expected.first;
+    }
+    if (sends) link.free_slots = link.end.slot_count - slots_in_use(link, credit);
+    return arrived;
   }
 
   // Leaves the receives to Transfers.
@@ -152,6 +159,7 @@ class Errands {
       const Errand& errand = scratch_.errands[q];
       if (errand.role != Errand::sends && errand.role != Errand::receives) return;
       LinkState& link = program_.links[errand.link_index];
+      link.free_slots = 0;
       link.transfer = errand.role == Errand::sends ? 1 : 0;
       link.offset = 0;
     });

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "kernels/one_shot.hpp"
+#include "kernels/slot_shot.hpp"
 #include "kernels/steps.hpp"
 #include "kernels/transfers.hpp"
 #include "kernels/zero_copy.hpp"
@@ -16,6 +17,14 @@ struct Progress {
   bool finished;
   bool moved;
 };
+
+TUTTI_INLINE Outcome advance(Block& block, const Work& work, int lane, Combination& next) {
+  if (!TUTTI_ON_GPU && work.algorithm == Algorithm::slot_shot)
+    return SlotShot(block, work, lane).advance(next);
+  return is_lines(work.algorithm)                ? OneShot(block, work, lane).advance(next)
+         : work.algorithm == Algorithm::two_shot ? ZeroCopy(block, work, lane).advance(next)
+                                                 : Steps(block, work, lane).advance(next);
+}
 
 // The algorithms hand their operands back instead of combining them, so the code for all types and operators
 // is inlined once. Calling it would be far worse: nvcc divides the registers among the levels of calls, and
@@ -30,10 +39,7 @@ TUTTI_INLINE Outcome run_work(Block& block, const Work& work, Lane own_lane) {
   for (;;) {
     const int lane = own_lane();
     Combination next{};
-    const Outcome outcome = is_lines(work.algorithm) ? OneShot(block, work, lane).advance(next)
-                            : work.algorithm == Algorithm::two_shot
-                                ? ZeroCopy(block, work, lane).advance(next)
-                                : Steps(block, work, lane).advance(next);
+    const Outcome outcome = advance(block, work, lane, next);
     if (outcome == Outcome::done && work.algorithm != Algorithm::steps) {
       end_epoch(block);
       if (is_lines(work.algorithm) && OneShot(block, work, lane).go_on()) continue;

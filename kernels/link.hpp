@@ -34,10 +34,13 @@ TUTTI_INLINE bool fits_lines(const LinkState& link, std::uint64_t bytes) {
 }
 
 // The slots that the receiver has yet to empty. Only stores follow, so a GPU needs no acquire.
-TUTTI_INLINE int slots_in_use(const LinkState& link) {
-  const std::uint64_t credit = load_word(link.end.credit);
+TUTTI_INLINE int slots_in_use(const LinkState& link, std::uint64_t credit) {
   return static_cast<int>(link.step -
                           (credit == 0 ? link.end.first_step : static_cast<std::uint32_t>(credit)));
+}
+
+TUTTI_INLINE int slots_in_use(const LinkState& link) {
+  return slots_in_use(link, load_word(link.end.credit));
 }
 
 TUTTI_INLINE bool has_credit(const LinkState& link) {

@@ -264,6 +264,7 @@ TUTTI_INLINE std::uint32_t fetch_add(std::uint32_t* counter, std::uint32_t amoun
 // For a flag in the block's scratch memory that several threads may raise at once.
 TUTTI_INLINE void raise(bool& flag) { flag = true; }
 TUTTI_INLINE void relax() {}
+TUTTI_INLINE void prefetch(const std::byte* /*address*/) {}
 // The 32 bits that start `shift` bits into `low`.
 TUTTI_INLINE std::uint32_t funnel(std::uint32_t low, std::uint32_t high, std::uint32_t shift) {
   return static_cast<std::uint32_t>((std::uint64_t{high} << 32 | low) >> (shift & 31));
@@ -297,7 +298,7 @@ inline const std::byte* generic(const std::byte* address) { return address; }
 
 inline constexpr bool kMeetsFnuz = true;
 inline constexpr int kTeamGranule = 1;
-inline constexpr int kPatientPolls = 16;
+inline constexpr int kPatientPolls = 32;
 
 // Joins the threads of a host block that has more than one.
 class Quorum {
@@ -347,6 +348,7 @@ inline std::uint32_t fetch_add(std::uint32_t* counter, std::uint32_t amount) {
 inline void raise(bool& flag) { __atomic_store_n(&flag, true, __ATOMIC_RELAXED); }
 inline int bit_count(std::uint32_t bits) { return __builtin_popcount(bits); }
 inline int lowest_bit(std::uint32_t bits) { return __builtin_ctz(bits); }
+inline void prefetch(const std::byte* address) { __builtin_prefetch(address); }
 inline void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();

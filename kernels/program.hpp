@@ -67,11 +67,17 @@ constexpr std::uint32_t mix(std::uint32_t hash, std::uint32_t value) {
 enum class Algorithm : std::uint8_t {
   one_shot,
   split_shot,
-  two_shot,  // or zero copy, if every rank offers its buffers
+  slot_shot,  // only on CPUs
+  two_shot,   // or zero copy, if every rank offers its buffers
   steps,
 };
 
 constexpr bool is_lines(Algorithm algorithm) { return algorithm <= Algorithm::split_shot; }
+
+// Each rank gets all that it needs straight from the others, so the count is one chunk.
+constexpr bool is_one_hop(Algorithm algorithm) {
+  return algorithm == Algorithm::one_shot || algorithm == Algorithm::slot_shot;
+}
 
 // One collective. Its data is cut into chunks, and each chunk into one share per channel.
 struct Work {
@@ -214,7 +220,7 @@ struct StashProgram {
 // Where a block begins, which a shortcut may change.
 struct Start {
   int block;
-  std::uint16_t item = 0;
+  std::uint16_t item;
 };
 
 // What Device::launch takes.

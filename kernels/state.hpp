@@ -62,8 +62,9 @@ struct alignas(64) Control {
 struct alignas(64) LinkState {
   LinkEnd end;  // copied from the LinkEntry at first use
   std::uint32_t step;
+  std::uint16_t free_slots;  // at least, as the last errand saw them, which spares the next a look
   // Where a queue of transfers goes on after a yield.
-  std::uint32_t transfer;
+  std::uint16_t transfer;
   std::uint64_t offset;
 };
 static_assert(sizeof(LinkState) == 64);

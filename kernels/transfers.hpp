@@ -100,6 +100,7 @@ class Transfers {
   // Goes to the first transfer from `i` on that has a share for this block.
   TUTTI_INLINE void begin(int q, std::uint32_t i) const {
     while (i < queue(q).transfers && transfer_at(q, i).lanes <= lane(q)) ++i;
+    link(q).free_slots = 0;
     link(q).transfer = i;
     link(q).offset = 0;
   }

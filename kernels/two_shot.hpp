@@ -74,14 +74,6 @@ class TwoShot {
     return owned_share(work_, owner, block_.ranks, lane_).slice(index * most, most);
   }
 
-  // `age` is 0 for the side that this round writes and 1 for the side that it reads. The slot after those
-  // of the ranks holds the owner's result.
-  [[nodiscard]] TUTTI_INLINE std::byte* slot(int owner, int writer, std::uint32_t age) const {
-    const std::size_t index = (block_.state.round - age) % 2 * (block_.ranks + 1) + writer;
-    return reinterpret_cast<std::byte*>(&mailbox_of(block_, owner) + 1) +
-           index * block_.scratch.tables.slot_bytes;
-  }
-
   [[nodiscard]] TUTTI_INLINE bool keeps_result() const { return gets(work_, block_.rank, block_.rank); }
   [[nodiscard]] TUTTI_INLINE bool is_source() const {
     return work_.collective == Collective::broadcast && block_.rank == work_.root;
@@ -98,10 +90,10 @@ class TwoShot {
     const int rank = block_.rank;
     if (gives(work_, peer, rank)) {
       operands.sources[reduces(work_.collective) ? peer : 0] =
-          peer == rank ? work_.input + own.input : slot(rank, peer, 1);
+          peer == rank ? work_.input + own.input : slot_of(block_, rank, peer, 1);
     }
     if (peer != rank) return;
-    std::byte* result = slot(rank, block_.ranks, 0);
+    std::byte* result = slot_of(block_, rank, block_.ranks, 0);
     operands.destinations[0] = keeps_result() ? work_.output + own.output : result;
     operands.destinations[1] = result;
   }
@@ -118,8 +110,8 @@ class TwoShot {
       const Range range = slice(owner, pushing ? round : round - last_lag());
       std::byte* output = work_.output + range.output;
       const Once once = !is_long() ? Once{} : pushing ? Once{0, 1} : Once{.destination = 0};
-      copy(team, pushing ? slot(owner, block_.rank, 0) : output,
-           pushing ? work_.input + range.input : slot(owner, block_.ranks, 1), range.bytes, once,
+      copy(team, pushing ? slot_of(block_, owner, block_.rank, 0) : output,
+           pushing ? work_.input + range.input : slot_of(block_, owner, block_.ranks, 1), range.bytes, once,
            is_source() ? output : nullptr);
     });
   }

@@ -1,6 +1,7 @@
 #include "backend/cpu/runner.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cfenv>
 #include <thread>
 #include <vector>
@@ -49,24 +50,27 @@ class DefaultArithmetic : Immovable {
 void run_blocks(const kernels::Launch& launch, const kernels::Threads& threads, kernels::Scratch& scratch,
                 const std::function<bool()>& meanwhile) {
   const DefaultArithmetic arithmetic;
-  kernels::Pass pass = reinterpret_cast<const kernels::Preamble*>(launch.program)->pass;
+  const auto& preamble = *reinterpret_cast<const kernels::Preamble*>(launch.program);
+  kernels::Pass pass = preamble.pass;
   const auto fetch = [&] { return launch.program; };
-  // The blocks that a shortcut has not finished.
-  std::vector<kernels::Start> blocks;
-  for (int block = 0; block < launch.blocks; ++block) {
-    kernels::Start start = {block};
-    if (!kernels::try_shortcut(threads, scratch, launch.program, start, fetch)) blocks.push_back(start);
-    threads.sync();
+  // The blocks that a shortcut has not finished. Only programs of one rank have shortcuts.
+  const bool has_shortcut = preamble.shortcut != kernels::Shortcut::none;
+  std::array<kernels::Start, kernels::kMaxChannels> starts;
+  int blocks = has_shortcut ? 0 : launch.blocks;
+  for (int block = 0; has_shortcut && block < launch.blocks; ++block) {
+    starts[blocks] = {block};
+    if (!kernels::try_shortcut(threads, scratch, launch.program, starts[blocks], fetch)) ++blocks;
   }
-  if (blocks.empty()) return;
+  if (blocks == 0) return;
   int idle_passes = 0;
   for (Backoff backoff;; pass.resumes = true) {
     pass.quiet = !pass.may_yield && !threads.any(backoff.is_long());
     bool finished = true;
     bool moved = false;
-    for (const kernels::Start block : blocks) {
+    for (int block = 0; block < blocks; ++block) {
+      const kernels::Start start = has_shortcut ? starts[block] : kernels::Start{block};
       const kernels::Progress progress =
-          kernels::run_block(threads, scratch, launch.program, block, pass, fetch);
+          kernels::run_block(threads, scratch, launch.program, start, pass, fetch);
       finished = finished && progress.finished;
       moved = moved || progress.moved;
       threads.sync();  // the next block takes over the scratch memory

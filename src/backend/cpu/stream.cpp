@@ -115,9 +115,11 @@ class Event final : public gpu::Event {
     const std::lock_guard lock(mutex_);
     recording_ = recording;
     mark_ = mark;
+    is_recorded_.store(true, std::memory_order_relaxed);
   }
 
   void block(gpu::StreamHandle stream) override {
+    if (!is_recorded_.load(std::memory_order_relaxed)) return;
     std::unique_lock lock(mutex_);
     const auto recording = recording_.lock();
     const auto mark = mark_;
@@ -159,6 +161,7 @@ class Event final : public gpu::Event {
   mutable std::mutex mutex_;
   std::shared_ptr<Mark> mark_;
   std::weak_ptr<Recording> recording_;
+  std::atomic<bool> is_recorded_ = false;  // spares calls on the null stream the lock
 };
 
 class Order final : public gpu::Order {

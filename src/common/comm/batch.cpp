@@ -63,8 +63,10 @@ void Batch::add(const Call& call) {
 
 void Batch::finish() {
   pair_own_transfers();
-  if (!std::ranges::is_sorted(transfers_, {}, &PlannedTransfer::stage))
-    std::ranges::stable_sort(transfers_, {}, &PlannedTransfer::stage);
+  // No two have the same stage and direction.
+  std::ranges::sort(transfers_, {}, [](const PlannedTransfer& planned) {
+    return std::pair(planned.stage, planned.direction);
+  });
   if (works_.size() >= kSideBySide) {
     bundler_.bundle(works_, resources().job());
     spread_collectives();
@@ -173,8 +175,9 @@ PlannedTransfer& Batch::add_transfer(Direction direction, int peer, const void* 
       .lines_only = lines_only,
   };
   const std::uint64_t nth = direction == Direction::send ? counts_[peer].sent++ : counts_[peer].received++;
-  return transfers_.emplace_back(PlannedTransfer{
-      transfer, direction, peer, nth * job.ranks + schedule::turn_of(resources().rank, peer, job.ranks)});
+  return transfers_.emplace_back(
+      PlannedTransfer{transfer, direction, nth == 0, peer,
+                      nth * job.ranks + schedule::turn_of(resources().rank, peer, job.ranks)});
 }
 
 void Batch::add_local(void* to, const void* from, std::uint64_t bytes) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cstring>
+
 #include <limits>
 
 #include "comm/shortcuts.hpp"
@@ -17,6 +17,9 @@ using kernels::Direction;
 // Bounds the search for calls that depend on each other, and the masks and 16-bit counts of a program.
 constexpr std::size_t kMostWorks = 64;
 constexpr std::size_t kMostTransfers = 1024;
+static_assert(sizeof(kernels::ErrandProgram) +
+                  kernels::kMaxPeers * (sizeof(kernels::Queue) + sizeof(kernels::Transfer)) <=
+              kernels::kGpuProgramBytes);
 
 bool overlap(const std::byte* a, std::uint64_t a_bytes, const std::byte* b, std::uint64_t b_bytes) {
   const auto first = reinterpret_cast<std::uintptr_t>(a);
@@ -38,8 +41,9 @@ bool same_queue(const PlannedTransfer& a, const PlannedTransfer& b) {
 }
 
 bool starts_queue(std::span<const PlannedTransfer> earlier, const PlannedTransfer& transfer) {
-  return std::ranges::none_of(earlier,
-                              [&](const PlannedTransfer& other) { return same_queue(other, transfer); });
+  return transfer.is_first || std::ranges::none_of(earlier, [&](const PlannedTransfer& other) {
+           return same_queue(other, transfer);
+         });
 }
 
 // The last of `transfers` is a receive that replaces the buffer of the send just before it.
@@ -80,6 +84,10 @@ void grow(std::span<const T>& span, std::size_t more) {
 
 }  // namespace
 
+bool Encoder::Cut::is_last() const {
+  return after(batch->works(), works).empty() && after(batch->transfers(), transfers).empty();
+}
+
 void Encoder::reset(std::span<Batch* const> batches) {
   cuts_.clear();
   for (Batch* batch : batches)
@@ -90,12 +98,13 @@ void Encoder::reset(std::span<Batch* const> batches) {
 
 bool Encoder::advance() {
   if (shortcut_ != kernels::Shortcut::stash) {
+    if (std::ranges::all_of(cuts_, &Cut::is_last)) return false;
     for (Cut& cut : cuts_) {
       cut.works = after(cut.batch->works(), cut.works).first(0);
       cut.transfers = after(cut.batch->transfers(), cut.transfers).first(0);
       cut.has_stashed = false;
     }
-    if (!take_works() && !take_transfers()) return false;
+    if (!take_works()) take_transfers();
   }
   const auto unstashed = std::ranges::find_if(
       cuts_, [&](const Cut& cut) { return stashes() && cut.ends_with_bundle() && !cut.has_stashed; });
@@ -105,7 +114,7 @@ bool Encoder::advance() {
 
 kernels::Launch Encoder::launch(kernels::Pass pass) {
   const kernels::Preamble preamble = {static_cast<std::uint32_t>(program_.size() / 8), pass, shortcut_};
-  std::memcpy(program_.data(), &preamble, sizeof preamble);
+  program_.put(0, preamble);
   return {program_.data(), program_.size(), blocks_,
           static_cast<int>(cuts_.front().batch->resources().settings.cpu_block_threads)};
 }
@@ -150,7 +159,7 @@ bool Encoder::take_works() {
 }
 
 // The same, a stage at a time. A stage has at most a send and a receive, or one local transfer, per batch.
-bool Encoder::take_transfers() {
+void Encoder::take_transfers() {
   constexpr std::uint64_t kNone = std::numeric_limits<std::uint64_t>::max();
   const auto next_in = [](const Cut& cut, std::uint64_t stage) {
     const auto rest = after(cut.batch->transfers(), cut.transfers);
@@ -166,6 +175,13 @@ bool Encoder::take_transfers() {
   };
 
   std::size_t bytes = fixed_bytes() + (cuts_.size() == 1 ? sizeof(kernels::ErrandProgram) : 0);
+  // Most groups have one transfer a queue, and fit whole.
+  if (Cut& cut = cuts_.front(); cuts_.size() == 1) {
+    const auto rest = after(cut.batch->transfers(), cut.transfers);
+    cut.queues = rest.size();
+    if (rest.size() <= kernels::kMaxPeers && std::ranges::all_of(rest, &PlannedTransfer::is_first))
+      return grow(cut.transfers, rest.size());
+  }
   for (Cut& cut : cuts_) cut.queues = 0;
   for (bool first = true;; first = false) {
     std::uint64_t stage = kNone;
@@ -173,37 +189,30 @@ bool Encoder::take_transfers() {
       const auto rest = after(cut.batch->transfers(), cut.transfers);
       if (!rest.empty()) stage = std::min(stage, rest.front().stage);
     }
-    if (stage == kNone) return !first;
+    if (stage == kNone) return;
     std::size_t more = 0;
     for (const Cut& cut : cuts_) {
       const auto next = next_in(cut, stage);
       if (cut.queues + new_queues(cut, next) > kernels::kMaxPeers || cut.transfers.size() >= kMostTransfers)
-        return true;
+        return;
       more += bytes_of(cut, next);
     }
-    if (!first && bytes + more > capacity_) return true;
+    if (!first && bytes + more > capacity_) return;
     for (Cut& cut : cuts_) {
       const auto next = next_in(cut, stage);
       bytes += bytes_of(cut, next);
-      if (bytes > capacity_) return true;
+      if (bytes > capacity_) return;
       cut.queues += new_queues(cut, next);
       grow(cut.transfers, next.size());
     }
   }
 }
 
-template <class T>
-void Encoder::append(const T& value) {
-  static_assert(sizeof(T) % 8 == 0);
-  const auto bytes = std::as_bytes(std::span(&value, 1));
-  program_.insert(program_.end(), bytes.begin(), bytes.end());
-}
-
 void Encoder::write_stash(Cut& cut) {
   const std::span<const kernels::Range> pieces = cut.works.back().pieces;
   program_.clear();
-  append(kernels::StashProgram{.stash = stash_of(*cut.batch), .pieces = pieces.size()});
-  for (const kernels::Range& piece : pieces) append(piece);
+  program_.append(kernels::StashProgram{.stash = stash_of(*cut.batch), .pieces = pieces.size()});
+  for (const kernels::Range& piece : pieces) program_.append(piece);
   shortcut_ = kernels::Shortcut::stash;
   blocks_ = 1;
   cut.has_stashed = true;
@@ -212,9 +221,9 @@ void Encoder::write_stash(Cut& cut) {
 void Encoder::write() {
   const std::size_t parts = cuts_.size() - std::ranges::count_if(cuts_, &Cut::empty);
   program_.clear();
-  append(kernels::Preamble{});
+  program_.append(kernels::Preamble{});
   std::size_t part_at = program_.size();
-  program_.resize(part_at + parts * sizeof(kernels::Part));
+  program_.skip(parts * sizeof(kernels::Part));
   blocks_ = 0;
   waits_ = 0;
   shortcut_ = cuts_.size() == 1 ? write_shortcut(cuts_.front()) : kernels::Shortcut::none;
@@ -231,7 +240,7 @@ void Encoder::write() {
     part.first_channel = static_cast<std::uint8_t>(std::countr_zero(channels));
     part.blocks = static_cast<std::uint8_t>(std::bit_width(channels) - part.first_channel);
     blocks_ += shortcut_ == kernels::Shortcut::errands ? write_errand_channels(channels) : part.blocks;
-    std::memcpy(program_.data() + part_at, &part, sizeof part);
+    program_.put(part_at, part);
     part_at += sizeof part;
   }
   if (shortcut_ == kernels::Shortcut::shots) write_shot_masks(cuts_.front());
@@ -242,7 +251,7 @@ kernels::Shortcut Encoder::write_shortcut(const Cut& cut) {
   const Resources& resources = cut.batch->resources();
   const auto start_with = [&](const auto& head, kernels::Shortcut shortcut) {
     program_.clear();
-    append(head);
+    program_.append(head);
     return shortcut;
   };
   if (const kernels::Shortcut shots = shot_shortcut(resources, cut.works); shots != kernels::Shortcut::none)
@@ -258,8 +267,8 @@ kernels::Shortcut Encoder::write_shortcut(const Cut& cut) {
 int Encoder::write_errand_channels(std::uint64_t channels) {
   int block = 0;
   for (; channels != 0; channels &= channels - 1)
-    program_[offsetof(kernels::ErrandProgram, channels) + block++] =
-        static_cast<std::byte>(std::countr_zero(channels));
+    program_.put(offsetof(kernels::ErrandProgram, channels) + block++,
+                 static_cast<std::uint8_t>(std::countr_zero(channels)));
   return block;
 }
 
@@ -272,7 +281,7 @@ void Encoder::write_shot_masks(const Cut& cut) {
     for (int lane = 0; lane < work.channels; ++lane)
       masks[(work.first_channel + lane) % channels] |= 1ULL << item;
   }
-  for (int channel = 0; channel < channels; ++channel) append(masks[channel]);
+  for (int channel = 0; channel < channels; ++channel) program_.append(masks[channel]);
 }
 
 void Encoder::write_works(const Cut& cut, kernels::Part& part, std::uint64_t& channels) {
@@ -285,13 +294,14 @@ void Encoder::write_works(const Cut& cut, kernels::Part& part, std::uint64_t& ch
       work.scalar_is_address = true;
       work.size = sizeof work;
     }
-    append(work);
-    for (const kernels::Range& piece : planned.pieces.first(stashes() ? 0 : work.pieces)) append(piece);
+    program_.append(work);
+    for (const kernels::Range& piece : planned.pieces.first(stashes() ? 0 : work.pieces))
+      program_.append(piece);
     channels |= channel_bits(planned.work.first_channel, planned.work.channels, part.channels);
     waits_ += planned.plan.waits;
     if (planned.plan.routes == nullptr) continue;
-    append(planned.plan.schedule);
-    for (const kernels::Step& step : planned.plan.routes->steps) append(step);
+    program_.append(planned.plan.schedule);
+    for (const kernels::Step& step : planned.plan.routes->steps) program_.append(step);
   }
 }
 
@@ -300,7 +310,7 @@ void Encoder::write_transfers(const Cut& cut, kernels::Part& part, std::uint64_t
   const transport::Links& links = *resources.links;
   part.queue_offset = program_.size();
   if (cut.transfers.empty()) return;
-  program_.resize(program_.size() + cut.queues * sizeof(kernels::Queue));
+  program_.skip(cut.queues * sizeof(kernels::Queue));
 
   std::uint64_t most_waits = 0;
   for (std::size_t i = 0; i < cut.transfers.size(); ++i) {
@@ -318,10 +328,11 @@ void Encoder::write_transfers(const Cut& cut, kernels::Part& part, std::uint64_t
     };
     const transport::LinkShape shape = links.shape(link);
     std::uint64_t slots = 0;
-    for (std::size_t j = i; j < cut.transfers.size(); ++j) {
+    const std::size_t end = cut.queues == cut.transfers.size() ? i + 1 : cut.transfers.size();
+    for (std::size_t j = i; j < end; ++j) {
       if (!same_queue(head, cut.transfers[j])) continue;
       const kernels::Transfer& transfer = cut.transfers[j].transfer;
-      append(transfer.replaces ? behind_its_send(cut.transfers.first(j + 1)) : transfer);
+      program_.append(transfer.replaces ? behind_its_send(cut.transfers.first(j + 1)) : transfer);
       ++queue.transfers;
       queue.lanes = std::max(queue.lanes, transfer.lanes);
       slots += 1 + std::min(transfer.bytes, transfer.share_bytes) / shape.slot_bytes;
@@ -329,7 +340,7 @@ void Encoder::write_transfers(const Cut& cut, kernels::Part& part, std::uint64_t
     if (head.direction != Direction::local)
       most_waits = std::max(most_waits, kernels::divide_up<std::uint64_t>(slots, shape.slot_count));
     channels |= channel_bits(queue.first_channel, queue.lanes, part.channels);
-    std::memcpy(program_.data() + part.queue_offset + part.queues++ * sizeof queue, &queue, sizeof queue);
+    program_.put(part.queue_offset + part.queues++ * sizeof queue, queue);
   }
   waits_ += most_waits;
 }

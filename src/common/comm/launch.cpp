@@ -27,14 +27,13 @@ class Convoy {
   void reset(Batch& batch) {
     batches_.assign(1, &batch);
     streams_ = batch.streams();
+    on_cpu_ = device().info().vendor == gpu::Vendor::cpu;
     entered_ = 0;
   }
 
   [[nodiscard]] bool empty() const { return batches_.empty(); }
   // The calls of CPU ranks on the null stream run on the caller's thread.
-  [[nodiscard]] bool blocks_caller() const {
-    return stream() == nullptr && device().info().vendor == gpu::Vendor::cpu;
-  }
+  [[nodiscard]] bool blocks_caller() const { return stream() == nullptr && on_cpu_; }
 
   // Takes over the other's batches if the two share a stream.
   void absorb(Convoy& other) {
@@ -138,6 +137,7 @@ class Convoy {
 
   std::vector<Batch*> batches_;
   std::vector<gpu::StreamHandle> streams_;
+  bool on_cpu_ = false;
   std::size_t entered_ = 0;
   Encoder encoder_;
 };
@@ -161,7 +161,7 @@ class Recycled {
 };
 
 void throw_failure(const Resources& resources) {
-  if (const std::optional<Error> failure = resources.health.failure()) throw Error(*failure);
+  if (resources.health.has_failed()) throw Error(*resources.health.failure());
 }
 
 }  // namespace

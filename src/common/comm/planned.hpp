@@ -21,6 +21,7 @@ struct PlannedWork {
 struct PlannedTransfer {
   kernels::Transfer transfer;
   kernels::Direction direction;
+  bool is_first;  // of its batch with that peer and direction
   int peer;
   // Both ends give a transfer the same stage, and all ranks run stages in rising order. So a batch can be cut
   // into launches between any two stages without a deadlock.

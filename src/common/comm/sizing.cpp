@@ -158,7 +158,10 @@ transport::Dimensions size_links(const schedule::Planner& planner, const Setting
       .transfer = {kArenaTransferSlots,
                    slot_of(job.step_slot_bytes /
                            static_cast<std::int64_t>(std::max<std::size_t>(largest_host - 1, 1))),
-                   line_data},
+                   job.on_cpus && job.direct &&
+                           job.protocol.forced(Collective::send) != ProtocolChoice::low_latency
+                       ? 0
+                       : line_data},
   };
 }
 

@@ -14,9 +14,9 @@ using kernels::divide_up;
 using kernels::round_up;
 
 // One shot sends each byte to every peer, and twice over with its flags. It wins while a rank sends less than
-// this; on a CPU, while the message is smaller than this.
+// this; on a CPU, while it reads less than this.
 constexpr std::uint64_t kOneShotTraffic = 256 << 10;
-constexpr std::uint64_t kCpuOneShotBytes = 64;
+constexpr std::uint64_t kCpuOneShotTraffic = 32 << 10;
 
 constexpr std::uint64_t kMostSlices = 16;
 
@@ -30,11 +30,13 @@ bool suits_one_shot(const Job& job, const Shape& shape) {
   if (job.one_shot_bytes >= 0) return shape.bytes <= static_cast<std::uint64_t>(job.one_shot_bytes);
   const std::optional<Choice> tuned = tuned_choice(job.tuning, shape.collective, shape.bytes);
   if (tuned && traits_of(*tuned).algorithm == AlgorithmChoice::direct) return tuned == Choice::one_shot;
-  return shape.bytes <= (job.on_cpus ? kCpuOneShotBytes : kOneShotTraffic / (job.ranks - 1));
+  if (!job.on_cpus) return shape.bytes <= kOneShotTraffic / (job.ranks - 1);
+  return shape.bytes <= (shape.collective == Collective::broadcast ? kCpuOneShotTraffic
+                                                                   : kCpuOneShotTraffic / (job.ranks - 1));
 }
 
 bool suits_split_shots(const Job& job, const Shape& shape) {
-  return !job.on_cpus && kernels::has_short_shots(job.ranks, shape.collective, shape.type, shape.op) &&
+  return kernels::has_short_shots(job.ranks, shape.collective, shape.type, shape.op) &&
          shape.bytes <= std::uint64_t{kernels::kInboxData} * job.channels;
 }
 
@@ -146,7 +148,9 @@ Plan Planner::plan(const Shape& shape) {
   const AlgorithmChoice algorithm = model_.choose(shape);
   if (algorithm != AlgorithmChoice::direct)
     return stepwise(shape, model_.cost(shape.collective, algorithm), routes_for(shape, algorithm));
-  if (const std::optional<Plan> plan = as_lines(shape)) return *plan;
+  const bool takes_slots =
+      job_.on_cpus && job_.protocol.forced(shape.collective) != ProtocolChoice::low_latency;
+  if (const std::optional<Plan> plan = takes_slots ? slot_shot(shape) : as_lines(shape)) return *plan;
   return two_shot(shape);
 }
 
@@ -206,6 +210,13 @@ std::optional<Plan> Planner::as_lines(const Shape& shape) const {
   const std::uint64_t share = share_for(chunk, channels);
   return Plan{splits ? kernels::Algorithm::split_shot : kernels::Algorithm::one_shot, channels, share,
               divide_up(share, slice) * (splits ? 2 : 1)};
+}
+
+std::optional<Plan> Planner::slot_shot(const Shape& shape) const {
+  const std::uint64_t share = share_for(shape.bytes, job_.min_channels);
+  const std::uint64_t slots = shape.collective == Collective::reduce_scatter ? 1 : job_.ranks;
+  if (!suits_one_shot(job_, shape) || share > slots * job_.slot_bytes) return std::nullopt;
+  return Plan{kernels::Algorithm::slot_shot, job_.min_channels, share};
 }
 
 Plan Planner::two_shot(const Shape& shape) const {

@@ -68,6 +68,7 @@ class Planner {
  private:
   [[nodiscard]] int channels_for(std::uint64_t bytes, std::uint64_t per_channel) const;
   [[nodiscard]] std::optional<Plan> as_lines(const Shape& shape) const;
+  [[nodiscard]] std::optional<Plan> slot_shot(const Shape& shape) const;
   [[nodiscard]] Plan two_shot(const Shape& shape) const;
   [[nodiscard]] Plan stepwise(const Shape& shape, const Cost& cost, const Routes& routes) const;
   const Routes& routes_for(const Shape& shape, AlgorithmChoice algorithm);

@@ -17,6 +17,7 @@ struct Spread {
 // Small transfers take as many lanes as let them travel as lines. Others take few, since a lane costs a
 // handshake.
 constexpr Spread spread_of(std::uint64_t bytes, int most_lanes, bool has_lines) {
+  if (most_lanes == 1 || bytes <= kernels::kMaxLinkLineData) return {1, std::max<std::uint64_t>(bytes, 1)};
   const bool as_lines = has_lines && bytes <= std::uint64_t{kernels::kMaxLinkLineData} * most_lanes;
   const std::uint64_t least = as_lines ? kernels::kMaxLinkLineData : has_lines ? 16 << 10 : 128 << 10;
   const std::uint64_t share = std::max(
@@ -25,7 +26,9 @@ constexpr Spread spread_of(std::uint64_t bytes, int most_lanes, bool has_lines) 
 }
 
 // Pairs with the same turn have no rank in common, and both directions of a pair share theirs.
-constexpr int turn_of(int rank, int peer, int ranks) { return (rank + peer) % ranks; }
+constexpr int turn_of(int rank, int peer, int ranks) {
+  return rank + peer - (rank + peer < ranks ? 0 : ranks);
+}
 
 // The channel of a pair's first lane. A rank's pairs are spread evenly over its channels.
 inline int first_channel_of(const Job& job, int rank, int peer) {

@@ -323,7 +323,7 @@ void check_cover(const Job& job, const Shape& shape, const Plan& plan) {
   std::uint64_t chunks = stepwise ? plan.schedule.chunks : kernels::owner_count(shape.collective, job.ranks);
   TUTTI_REQUIRE(!per_rank || chunks == static_cast<std::uint64_t>(job.ranks),
                 "the plan lacks a chunk for each rank");
-  if (per_rank || plan.algorithm == kernels::Algorithm::one_shot) chunks = 1;
+  if (per_rank || kernels::is_one_hop(plan.algorithm)) chunks = 1;
   TUTTI_REQUIRE(plan.channels >= 1 && plan.channels <= job.channels &&
                     chunks * plan.channels * plan.share_bytes >= shape.bytes,
                 "the shares do not cover the data");

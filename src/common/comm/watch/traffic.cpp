@@ -11,7 +11,7 @@ namespace {
 // What leaves the rank's memory, whether it pushes or its peers pull.
 std::uint64_t direct_bytes(const kernels::Work& work, int rank, std::uint64_t ranks) {
   const bool is_root = work.root == rank;
-  const bool in_one_hop = work.algorithm == kernels::Algorithm::one_shot || ranks <= 2;
+  const bool in_one_hop = kernels::is_one_hop(work.algorithm) || ranks <= 2;
   if (work.collective == Collective::reduce) return is_root ? 0 : work.bytes;
   if (work.collective == Collective::broadcast) {
     if (in_one_hop) return is_root ? (ranks - 1) * work.bytes : 0;
