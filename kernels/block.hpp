@@ -55,6 +55,18 @@ struct Errand {
   bool as_lines;
 };
 
+// A share of a call on its way between this rank and another, or itself.
+struct alignas(16) Leg {
+  std::uint64_t address;
+  std::int32_t bytes;
+  std::int32_t travelling;  // the same, or 0 for the rank itself
+};
+
+struct Legs {
+  Leg out[kShortShotRanks];  // by distance, from the input
+  Leg in[kShortShotRanks];   // by rank, to the output
+};
+
 // Which block this is.
 struct Seat {
   int rank;
@@ -63,14 +75,21 @@ struct Seat {
   Pass pass;
 };
 
+// The parts of the ChannelState that only the leader uses. The other threads have no registers to spare.
+struct Counts {
+  std::uint32_t calls;
+  std::uint32_t moves;
+};
+
 struct Scratch {
   Seat seat;
+  Counts counts;
   Tables tables;
   Operands operands;
   Notice notices[kMaxPeers];
   LinkState links[kMaxPeers];
   Job jobs[kMaxPeers];
-  Range slices[2][kShortShotRanks];  // as addresses, for shots in turn
+  Legs legs[2];  // of the first and the second of split shots
   union {
     alignas(64) std::byte staging[kInboxData];
     Errand errands[kMaxPeers];
@@ -122,7 +141,7 @@ struct Block {
   [[nodiscard]] TUTTI_INLINE int patience() const { return pass.may_yield ? 16 : kPatientPolls; }
 
   TUTTI_INLINE Outcome move_on() {
-    ++state.moves;
+    if (is_leader()) ++scratch.counts.moves;
     if ((state.status & ChannelState::stalled) != 0) {
       state.status &= ~ChannelState::stalled;
       if (is_leader()) store_word(&report().stall, 0);
@@ -145,7 +164,7 @@ struct Block {
       state.status |= ChannelState::stalled;
       if (is_leader()) {
         release_fence();  // pairs with the watchdog's acquire of the stall word
-        store_word(&report().stall, static_cast<std::uint64_t>(stall) << 32 | state.moves);
+        store_word(&report().stall, static_cast<std::uint64_t>(stall) << 32 | scratch.counts.moves);
       }
     }
     if (threads.any(is_leader() && load_word(&scratch.tables.control->abort) != 0)) return Outcome::failed;
@@ -159,9 +178,10 @@ struct Block {
                                static_cast<std::uint32_t>(work.type) << 8 |
                                static_cast<std::uint32_t>(work.op) << 16 |
                                std::uint32_t{work.pieces != 0 ? kBundled : work.first_channel} << 24;
-    post(report().history[state.calls % kCallHistory],
-         {state.hash, kind, work.bytes, static_cast<std::uint32_t>(work.root)}, state.calls);
-    store_word(&report().calls, state.calls);
+    const std::uint32_t calls = scratch.counts.calls;
+    post(report().history[calls % kCallHistory],
+         {state.hash, kind, work.bytes, static_cast<std::uint32_t>(work.root)}, calls);
+    store_word(&report().calls, calls);
   }
 
   // Wakes the peers whose streams may wait for what this block has sent.

@@ -71,7 +71,7 @@ class Errands {
 
   template <class Job>
   TUTTI_INLINE void each_queue(Job job) const {
-    one_each(threads_, program_.part.queues, job);
+    one_each_of_few(threads_, program_.part.queues, job);
   }
 
   template <class Job>

@@ -32,7 +32,7 @@ TUTTI_INLINE Outcome advance(Block& block, const Work& work, int lane, Combinati
 template <class Lane>
 TUTTI_INLINE Outcome run_work(Block& block, const Work& work, Lane own_lane) {
   if (block.state.phase == 0) {
-    ++block.state.calls;
+    if (block.is_leader()) ++block.scratch.counts.calls;
     block.state.hash = mix(block.state.hash, work.signature);
     block.state.cursor = 0;
   }
@@ -144,7 +144,10 @@ TUTTI_INLINE Progress run_block(const Threads& threads, Scratch& scratch, const 
         store_aligned_word(reinterpret_cast<std::byte*>(&scratch.tables), i,
                            load_aligned_word(reinterpret_cast<const std::byte*>(&part.state->tables), i));
       });
-  if (block.is_leader()) scratch.seat = {part.rank, part.ranks, channel, pass};
+  if (block.is_leader()) {
+    scratch.seat = {part.rank, part.ranks, channel, pass};
+    scratch.counts = {block.state.calls, block.state.moves};
+  }
   const std::byte* nearby = fetch();
   if (!pass.resumes) block.state.item = start.item;
   const std::uint32_t moves = block.state.moves;
@@ -154,10 +157,13 @@ TUTTI_INLINE Progress run_block(const Threads& threads, Scratch& scratch, const 
   const bool finished = run_part(block, nearby, own);
   block.ring_peers();
   if (block.is_leader()) {
+    block.state.calls = scratch.counts.calls;
+    block.state.moves = scratch.counts.moves;
     own.state->channels[block.channel] = block.state;
     if (block.pass.may_yield) end_pass(block, own, finished);
   }
-  return {finished, block.state.moves != moves};
+  // The vote also frees the scratch memory for the host's next block.
+  return {finished, !TUTTI_ON_GPU && threads.any(block.state.moves != moves)};
 }
 
 }  // namespace tutti::kernels

@@ -34,6 +34,7 @@ TUTTI_INLINE bool fits_lines(const LinkState& link, std::uint64_t bytes) {
 }
 
 // The slots that the receiver has yet to empty. Only stores follow, so a GPU needs no acquire.
+// It is -1 if the receiver has taken a slot that a short errand sent and then gave up on.
 TUTTI_INLINE int slots_in_use(const LinkState& link, std::uint64_t credit) {
   return static_cast<int>(link.step -
                           (credit == 0 ? link.end.first_step : static_cast<std::uint32_t>(credit)));

@@ -190,6 +190,20 @@ TUTTI_INLINE void store_words(WordPair* pair, WordPair value) {
   asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(pair), "l"(value.first), "l"(value.second)
                : "memory");
 }
+// Under a predicate, since a branch would wait for the accesses before it.
+#define TUTTI_PREDICATED_WORDS 1
+TUTTI_INLINE void load_words_if(bool wanted, const WordPair* pair, WordPair& value) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; @p ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2]; }"
+               : "+l"(value.first), "+l"(value.second)
+               : "l"(pair), "r"(wanted ? 1U : 0U)
+               : "memory");
+}
+TUTTI_INLINE void store_words_if(bool wanted, WordPair* pair, WordPair value) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %3, 0; @p st.relaxed.sys.global.v2.u64 [%0], {%1, %2}; }" ::"l"(pair),
+      "l"(value.first), "l"(value.second), "r"(wanted ? 1U : 0U)
+      : "memory");
+}
 TUTTI_INLINE void release_fence() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 TUTTI_INLINE std::uint64_t nanoseconds() {
   std::uint64_t now;
@@ -357,6 +371,15 @@ inline void relax() {
 #endif
 }
 
+#endif
+
+#if !defined(TUTTI_PREDICATED_WORDS)
+TUTTI_INLINE void load_words_if(bool wanted, const WordPair* pair, WordPair& value) {
+  if (wanted) value = load_words(pair);
+}
+TUTTI_INLINE void store_words_if(bool wanted, WordPair* pair, WordPair value) {
+  if (wanted) store_words(pair, value);
+}
 #endif
 
 TUTTI_INLINE std::byte* as_pointer(std::uint64_t address) {

@@ -28,6 +28,7 @@ enum class Shortcut : std::uint8_t {
   none,
   shot,   // a ShotProgram with one call of one shot, on consecutive channels
   shots,  // any other ShotProgram
+  short_errands,
   errands,
   relay,
   stash,
@@ -180,10 +181,33 @@ struct ShotProgram {
   Preamble preamble;
   Part part;
   std::uint32_t area_bytes;
-  std::byte* arenas[kShortShotRanks];  // by distance from this rank
+  std::byte* arenas[kShortShotRanks];  // by distance from this rank, cyclically
 };
 
-// A transfer whose shares are no larger, and fit a slot, is an errand. Its buffer is never offered.
+// All the transfers of one block.
+struct ShortErrand {
+  struct Half {
+    std::byte* data;
+    std::uint32_t link;
+    std::uint32_t bytes;  // 0 if there is none
+    std::uint32_t whole_bytes;
+    std::uint32_t tag;
+  };
+
+  Half send;
+  Half receive;
+  std::uint8_t channel;
+  bool is_local;
+};
+
+// A ShortErrand for each block follows.
+struct ShortErrandProgram {
+  Preamble preamble;
+  Part part;
+  LinkState* links;
+};
+
+// A transfer whose shares are no larger, and fit half a slot, is an errand. Its buffer is never offered.
 inline constexpr std::uint32_t kErrandBytes = 32 << 10;
 
 // The queues follow, and then the one transfer of each.

@@ -10,7 +10,8 @@
 
 #include "kernels/errands.hpp"
 #include "kernels/relay.hpp"
-#include "kernels/short_shot.hpp"
+#include "kernels/short_errand.hpp"
+#include "kernels/shot_series.hpp"
 
 namespace tutti::kernels {
 
@@ -29,7 +30,12 @@ TUTTI_INLINE bool try_shortcut(const Threads& threads, Scratch& scratch, const s
 
   bool done = true;
   if (shortcut == Shortcut::shot) {
-    done = run_lone_shot(threads, *reinterpret_cast<const ShotProgram*>(program), start.block);
+    done = run_short_shot(threads, *reinterpret_cast<const ShotProgram*>(program), start.block);
+  } else if (shortcut == Shortcut::short_errands) {
+    const auto& errands = *reinterpret_cast<const ShortErrandProgram*>(program);
+    const ShortErrand& errand = reinterpret_cast<const ShortErrand*>(&errands + 1)[start.block];
+    start.block = errand.channel - errands.part.first_channel;
+    done = run_short_errand(threads, errands, errand);
   } else if (shortcut == Shortcut::errands) {
     const auto& errands = *reinterpret_cast<const ErrandProgram*>(program);
     const int channel = errands.channels[start.block];

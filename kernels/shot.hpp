@@ -45,9 +45,14 @@ class Shot {
     return work_.pieces != 0 && at_.nth == 0 && at_.piece == 0;
   }
 
+  // Of the slice, in each share.
+  [[nodiscard]] TUTTI_INLINE std::uint32_t begin() const {
+    return (is_split() ? at_.nth / 2 : at_.nth) * slice_bytes_;
+  }
+
   // The receiver's chunk in a reduce-scatter, and else the sender's.
   [[nodiscard]] TUTTI_INLINE Range slice(int chunk) const {
-    return share(chunk).slice(std::uint64_t{is_split() ? at_.nth / 2 : at_.nth} * slice_bytes_, slice_bytes_);
+    return share(chunk).slice(begin(), slice_bytes_);
   }
 
   // Moves `at` to the next shot, and returns whether there is one.
@@ -59,12 +64,13 @@ class Shot {
     return at.piece <= work_.pieces;
   }
 
- private:
   [[nodiscard]] TUTTI_INLINE Range share(int chunk) const {
     if (work_.pieces == 0)
       return share_of(work_, is_split() || has_chunk_per_rank(work_.collective) ? chunk : 0, lane_);
     return piece_of(work_, at_.piece != 0 ? at_.piece - 1 : chunk * work_.channels + lane_);
   }
+
+ private:
   [[nodiscard]] TUTTI_INLINE bool is_split() const {
     return work_.algorithm == Algorithm::split_shot && at_.piece == 0;
   }

@@ -49,6 +49,14 @@ TUTTI_INLINE void one_each(const Threads& threads, int jobs, Job job) {
   for (int i = threads.count() - 1 - threads.index(); i < jobs; i += threads.count()) job(i);
 }
 
+// The same without a loop, for fewer jobs than a GPU's block has threads.
+template <class Job>
+TUTTI_INLINE void one_each_of_few(const Threads& threads, int jobs, Job job) {
+  if (!TUTTI_ON_GPU) return one_each(threads, jobs, job);
+  const int i = threads.count() - 1 - threads.index();
+  if (i < jobs) job(i);
+}
+
 // The same for jobs that take different paths: it keeps them as far apart as it can, so that a GPU does
 // not run them in lockstep.
 template <class Job>
@@ -61,17 +69,16 @@ TUTTI_INLINE void one_each_apart(const Threads& threads, int jobs, Job job) {
 
 inline constexpr int kShortcutPolls = TUTTI_ON_GPU ? 2048 : 512;
 
-// Whether `ready()` comes to hold on every thread before a shortcut should give up.
+// Whether `ready()` comes to hold on every thread before a shortcut should give up. It ends with a barrier.
 template <class Ready>
 TUTTI_INLINE bool soon(const Threads& threads, Ready ready) {
   bool mine = false;
   TUTTI_NO_UNROLL
-  for (int polls = 0; polls < kShortcutPolls; ++polls) {
-    mine = mine || ready();
-    if (threads.all(mine)) return true;
-    relax();
+  for (int polls = 0; polls < kShortcutPolls && !mine; ++polls) {
+    mine = ready();
+    if (!mine) relax();
   }
-  return false;
+  return threads.all(mine);
 }
 
 }  // namespace tutti::kernels

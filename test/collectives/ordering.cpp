@@ -112,6 +112,21 @@ void a_group_spans_streams(Suite& suite) {
   run_in_one_group(suite, calls);
 }
 
+// Each rank's second kernel must not get in front of a peer's first in one hardware queue.
+void ranks_may_start_on_new_streams_at_the_same_moment(Suite& suite) {
+  Batch batch = suite.batch(std::vector(3, suite.draw(Kind::all_reduce, 100)));
+  const bool share_queues =
+      suite.team.vendor() != gpu::Vendor::cpu && suite.team.worker().job().mode == Mode::threads;
+  for (int round = share_queues ? suite.scaled(60, 10) : 1; round > 0; --round) {
+    suite.team.settle();
+    for (Rank& rank : suite.team.ranks()) rank.streams.front() = rank.device.create_stream();
+    batch.load();
+    suite.team.settle();
+    batch.enqueue_all();
+    batch.check();
+  }
+}
+
 void two_communicators_work_side_by_side(Suite& suite) {
   need_two_communicators(suite.team);
   for (const Lane lane_of_second : {Lane::first, Lane::second}) {
@@ -387,6 +402,7 @@ constexpr std::array kOrderingScenarios = {
     TUTTI_SCENARIO(only_the_outermost_group_launches),
     TUTTI_SCENARIO(a_group_holds_ten_thousand_calls),
     TUTTI_SCENARIO(a_group_spans_streams),
+    TUTTI_SCENARIO(ranks_may_start_on_new_streams_at_the_same_moment),
     TUTTI_SCENARIO(calls_follow_each_other_without_a_wait),
     TUTTI_SCENARIO(a_rank_that_only_gives_may_run_ahead),
     TUTTI_SCENARIO(small_common_sums_are_right_with_and_without_a_late_rank),

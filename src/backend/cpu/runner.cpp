@@ -73,7 +73,6 @@ void run_blocks(const kernels::Launch& launch, const kernels::Threads& threads, 
           kernels::run_block(threads, scratch, launch.program, start, pass, fetch);
       finished = finished && progress.finished;
       moved = moved || progress.moved;
-      threads.sync();  // the next block takes over the scratch memory
     }
     if (finished || pass.may_yield) return;
     if (meanwhile && !backoff.is_long()) moved = meanwhile() || moved;

@@ -9,6 +9,7 @@
 
 #include "backend/shared/memory.hpp"
 #include "backend/shared/stream.hpp"
+#include "backend/shared/turn.hpp"
 #include "backend/shared/vendor.hpp"
 #include "gpu/module.hpp"
 
@@ -132,6 +133,7 @@ class Device final : public gpu::Device {
 
   void launch(const kernels::Launch& launch, StreamHandle stream) override {
     const Current current(ordinal_);
+    const Turn turn(is_launching_, stream);
     vendor::launch(kernel_, launch, native(stream));
   }
 
@@ -152,6 +154,7 @@ class Device final : public gpu::Device {
   int ordinal_;
   std::mutex mutex_;
   void* kernel_ = nullptr;
+  std::atomic<bool> is_launching_ = false;
   std::unique_ptr<gpu::Stream> stream_;
 };
 

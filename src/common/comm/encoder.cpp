@@ -244,6 +244,7 @@ void Encoder::write() {
     part_at += sizeof part;
   }
   if (shortcut_ == kernels::Shortcut::shots) write_shot_masks(cuts_.front());
+  if (shortcut_ == kernels::Shortcut::short_errands) blocks_ = static_cast<int>(errands_.size());
 }
 
 // The program so far has room for the preamble and the part.
@@ -258,6 +259,12 @@ kernels::Shortcut Encoder::write_shortcut(const Cut& cut) {
     return start_with(shot_program(resources), shots);
   if (const auto relay = cut.works.size() == 1 ? relay_program(resources, cut.works.front()) : std::nullopt)
     return start_with(*relay, kernels::Shortcut::relay);
+  find_short_errands(resources, cut.transfers, errands_);
+  if (!errands_.empty()) {
+    start_with(kernels::ShortErrandProgram{.links = resources.link_states}, kernels::Shortcut::short_errands);
+    for (const kernels::ShortErrand& errand : errands_) program_.append(errand);
+    return kernels::Shortcut::short_errands;
+  }
   if (cut.queues == cut.transfers.size() && are_errands(resources, cut.transfers))
     return start_with(kernels::ErrandProgram{.links = resources.link_states}, kernels::Shortcut::errands);
   return kernels::Shortcut::none;

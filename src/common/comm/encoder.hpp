@@ -88,6 +88,7 @@ class Encoder {
   ProgramBytes program_;
   kernels::Shortcut shortcut_ = kernels::Shortcut::none;
 
+  std::vector<kernels::ShortErrand> errands_;
   int blocks_ = 0;
   std::uint64_t waits_ = 0;
 };

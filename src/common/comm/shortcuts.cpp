@@ -4,9 +4,17 @@
 #include <bit>
 
 #include "kernels/shares.hpp"
+#include "schedule/transfer.hpp"
 
 namespace tutti::comm {
 namespace {
+
+using kernels::Direction;
+using kernels::ShortErrand;
+
+// With the transfers themselves, they fit any program.
+constexpr std::size_t kMostShortTransfers = 24;
+constexpr std::size_t kMostErrands = 32;
 
 // Shortcuts ring no bells.
 bool may_take_shortcuts(const Resources& resources) { return resources.links->bells().all() == nullptr; }
@@ -14,6 +22,42 @@ bool may_take_shortcuts(const Resources& resources) { return resources.links->be
 bool is_relayed_sum(const kernels::Work& work) {
   return work.op == Operator::sum && (work.type == DataType::float32 || work.type == DataType::float16 ||
                                       work.type == DataType::bfloat16);
+}
+
+// Adds a lane of a transfer to its channel's errand. Returns false if that has no room for it.
+bool assign(const Resources& resources, const PlannedTransfer& planned, int lane,
+            std::vector<ShortErrand>& errands) {
+  const kernels::Transfer& transfer = planned.transfer;
+  const int channel = (schedule::first_channel_of(resources.job(), resources.rank, planned.peer) + lane) %
+                      resources.job().channels;
+  auto errand = std::ranges::find(errands, channel, &ShortErrand::channel);
+  if (errand == errands.end())
+    errand = errands.insert(errand, ShortErrand{.channel = static_cast<std::uint8_t>(channel)});
+
+  const bool sending = planned.direction == Direction::send;
+  const bool is_local = planned.direction == Direction::local;
+  ShortErrand::Half& half = sending ? errand->send : errand->receive;
+  if (half.bytes != 0 || errand->is_local || (is_local && errand->send.bytes != 0)) return false;
+  const std::uint64_t begin = lane * transfer.share_bytes;
+  half = {.data = transfer.data + begin,
+          .link = is_local ? 0
+                           : resources.links->index_of(
+                                 {planned.peer, sending, transport::LinkId::kTransfers, lane}),
+          .bytes = static_cast<std::uint32_t>(std::min(transfer.share_bytes, transfer.bytes - begin)),
+          .whole_bytes = static_cast<std::uint32_t>(transfer.bytes),
+          .tag = transfer.tag};
+  errand->is_local = is_local;
+  if (is_local) errand->send.data = const_cast<std::byte*>(transfer.source) + begin;
+  return errands.size() <= kMostErrands;
+}
+
+bool fits_lines(const Resources& resources, const PlannedTransfer& planned) {
+  const kernels::Transfer& transfer = planned.transfer;
+  const std::uint64_t share = std::min(transfer.share_bytes, transfer.bytes);
+  const std::uint64_t room = planned.direction == Direction::local
+                                 ? kernels::kMaxLinkLineData
+                                 : resources.links->shape({planned.peer}).line_data;
+  return share > 0 && share <= room && !transfer.replaces;
 }
 
 }  // namespace
@@ -38,7 +82,7 @@ kernels::ShotProgram shot_program(const Resources& resources) {
   const int ranks = resources.job().ranks;
   kernels::ShotProgram program = {.area_bytes = static_cast<std::uint32_t>(
                                       kernels::channel_area_bytes(ranks, resources.job().slot_bytes))};
-  for (int distance = 0; distance < ranks; ++distance)
+  for (int distance = 0; distance < kernels::kShortShotRanks; ++distance)
     program.arenas[distance] = resources.links->arena((resources.rank + distance) % ranks);
   return program;
 }
@@ -78,6 +122,18 @@ std::optional<kernels::RelayProgram> relay_program(const Resources& resources, c
                                .count_stride = static_cast<std::uint32_t>(count_stride),
                                .input_stride = static_cast<std::uint32_t>(second.input - count_stride),
                                .output_stride = static_cast<std::uint32_t>(second.output - count_stride)};
+}
+
+void find_short_errands(const Resources& resources, std::span<const PlannedTransfer> transfers,
+                        std::vector<ShortErrand>& errands) {
+  errands.clear();
+  if (transfers.size() > kMostShortTransfers || !may_take_shortcuts(resources)) return;
+  for (const PlannedTransfer& planned : transfers) {
+    if (!fits_lines(resources, planned)) return errands.clear();
+    for (int lane = 0; lane < planned.transfer.lanes; ++lane) {
+      if (!assign(resources, planned, lane, errands)) return errands.clear();
+    }
+  }
 }
 
 bool are_errands(const Resources& resources, std::span<const PlannedTransfer> transfers) {

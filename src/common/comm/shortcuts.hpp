@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "comm/batch.hpp"
 
@@ -17,8 +18,13 @@ kernels::ShotProgram shot_program(const Resources& resources);
 // For a launch that holds only this call, unless that needs the full algorithm.
 std::optional<kernels::RelayProgram> relay_program(const Resources& resources, const PlannedWork& planned);
 
+// For a launch that holds only these transfers. Leaves `errands` empty if they are not all short.
+void find_short_errands(const Resources& resources, std::span<const PlannedTransfer> transfers,
+                        std::vector<kernels::ShortErrand>& errands);
+
+// Slots are the smaller the more peers a block serves.
 constexpr bool is_errand(const transport::LinkShape& link, std::uint64_t share_bytes) {
-  return share_bytes <= std::min(link.slot_bytes, kernels::kErrandBytes);
+  return share_bytes <= std::max(link.line_data, std::min(link.slot_bytes / 2, kernels::kErrandBytes));
 }
 
 // For a launch that holds only these transfers, each in a queue of its own.

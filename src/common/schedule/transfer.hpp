@@ -19,7 +19,7 @@ struct Spread {
 constexpr Spread spread_of(std::uint64_t bytes, int most_lanes, bool has_lines) {
   if (most_lanes == 1 || bytes <= kernels::kMaxLinkLineData) return {1, std::max<std::uint64_t>(bytes, 1)};
   const bool as_lines = has_lines && bytes <= std::uint64_t{kernels::kMaxLinkLineData} * most_lanes;
-  const std::uint64_t least = as_lines ? kernels::kMaxLinkLineData : has_lines ? 16 << 10 : 128 << 10;
+  const std::uint64_t least = as_lines ? kernels::kMaxLinkLineData : has_lines ? 8 << 10 : 128 << 10;
   const std::uint64_t share = std::max(
       least, kernels::round_up<std::uint64_t>(kernels::divide_up<std::uint64_t>(bytes, most_lanes), 512));
   return {std::max(1, static_cast<int>(kernels::divide_up(bytes, share))), share};

@@ -1,0 +1,283 @@
+// The shortcut for any other shots among a few ranks: several calls, long shares, split shots and bundles.
+//
+// Lines stay in registers, as in short_shot.hpp. A lone warp takes several cycles for each instruction, so a
+// few threads work out a call's addresses and sizes once, and a shot is then little more than its loads and
+// stores, each under a predicate.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/one_shot.hpp"
+#include "kernels/short_shot.hpp"
+
+namespace tutti::kernels {
+
+template <int Ranks>
+class ShotSeries {
+ public:
+  TUTTI_INLINE ShotSeries(const Threads& threads, Scratch& scratch, const ShotProgram& program,
+                          const Work& work, int channel)
+      : threads_(threads),
+        scratch_(scratch),
+        program_(program),
+        work_(work),
+        channel_(channel),
+        rank_(program.part.rank),
+        lane_(lane_of(channel, work.first_channel, program.part.channels)) {}
+
+  // Returns whether the call has finished. If not, `state` is where OneShot goes on.
+  TUTTI_INLINE bool run(ChannelState& state) {
+    const std::uint32_t hash = mix(state.hash, work_.signature);
+    // A register that enters a loop unset counts as taken from the start of the kernel.
+    each_line([&](int i, int /*at*/) { own_[i] = 0; });
+    for (ShotCursor at{};;) {
+      if (state.status != 0 || is_wipe_due(state.epoch, 2)) return false;
+      if (at.nth == 0) is_regular_ = lay_legs(at.piece);
+      const Shot shot(work_, Ranks, lane_, at);
+      const End end = shoot(shot, state.epoch, hash);
+      if (end == End::given_up) return false;
+
+      const bool more =
+          Shot(work_, Ranks, lane_, end == End::done ? at : ShotCursor::before_first_piece()).step(at);
+      state.calls += state.phase == OneShot::kFresh ? 1 : 0;
+      state.hash = hash;
+      ++state.epoch;
+      state.cursor = bit_cast<std::uint64_t>(at);
+      state.phase = more ? OneShot::kBetween : OneShot::kFresh;
+      if (!more) return true;
+    }
+  }
+
+ private:
+  enum class End : std::uint8_t { done, tangled, given_up };
+
+  static constexpr std::uint32_t kSliceBytes = shot_slice_bytes(Ranks);
+  static constexpr int kLines = TUTTI_ON_GPU ? kSliceBytes / kShortShotBytes : kSliceBytes / kLineData;
+
+  // For each of a thread's lines: by distance what goes to each rank, or by rank what has come.
+  using Data = std::uint64_t[kLines][Ranks];
+
+  // Calls job(i, offset in the slice) for this thread's i-th line.
+  template <class Job>
+  TUTTI_INLINE void each_line(Job job) const {
+    TUTTI_UNROLL
+    for (int i = 0; i < kLines; ++i) {
+      const int at = first_ + i * threads_.count() * int{kLineData};
+      if (!TUTTI_ON_GPU && at >= static_cast<int>(least<std::uint64_t>(work_.share_bytes, kSliceBytes)))
+        return;
+      job(i, at);
+    }
+  }
+
+  // Calls job(leg, i, offset in the slice) for each line of the first `Legs`.
+  template <int Legs = Ranks, class Job>
+  TUTTI_INLINE void each_leg(Job job) const {
+    TUTTI_UNROLL
+    for (int leg = 0; leg < Legs; ++leg) each_line([&](int i, int at) { job(leg, i, at); });
+  }
+
+  // Returns whether all lines are whole and aligned. It starts and ends with a barrier.
+  TUTTI_INLINE bool lay_legs(std::uint32_t piece) const {
+    threads_.sync();
+    const int ranks = program_.part.ranks;
+    std::uint32_t odd_bits = 0;
+    one_each_of_few(threads_, 4 * Ranks, [&](int job) {
+      const int index = job % Ranks;
+      const bool outward = job / Ranks % 2 == 0;
+      const std::uint32_t nth = job / (2 * Ranks);
+      const Shot shot(work_, Ranks, lane_, {nth, piece});
+      const int sender = outward ? rank_ : index;
+      const int receiver = !outward ? rank_ : rank_ + index - (rank_ + index < ranks ? 0 : ranks);
+      const Range share = shot.share(shot.collective() == Collective::reduce_scatter ? receiver : sender);
+      const bool flows = index < ranks && gives_data(work_, sender) && gets_result(work_, receiver);
+      const std::uint64_t from = reinterpret_cast<std::uintptr_t>(work_.input) + share.input;
+      const std::uint64_t to = reinterpret_cast<std::uintptr_t>(work_.output) + share.output;
+      const bool is_in_place = !outward && index == rank_ && from == to && !reduces(shot.collective());
+      const auto bytes = static_cast<std::int32_t>(flows && !is_in_place ? share.bytes : 0);
+      const std::uint64_t address = outward ? from : to;
+      (outward ? scratch_.legs[nth].out : scratch_.legs[nth].in)[index] = {address, bytes,
+                                                                           sender != receiver ? bytes : 0};
+      odd_bits |= flows ? static_cast<std::uint32_t>(address) | bytes : 0;
+    });
+    return threads_.all(odd_bits % kLineData == 0);
+  }
+
+  TUTTI_INLINE End shoot(const Shot& shot, std::uint32_t epoch, std::uint32_t hash) {
+    const Legs& legs = scratch_.legs[shot.passes_results() ? 1 : 0];
+    const int begin = static_cast<int>(shot.begin());
+    const Collective collective = shot.collective();
+    const bool opens_bundle = shot.opens_bundle();
+    bool tangled = opens_bundle && work_.is_tangled;
+
+    Data data;
+    if (collective == Collective::reduce_scatter) {
+      load<Ranks>(data, legs.out, begin);
+    } else {
+      // Of a reduce, the leg to the root has the input.
+      const int distance = collective != Collective::reduce
+                               ? 0
+                               : work_.root - rank_ + (work_.root < rank_ ? program_.part.ranks : 0);
+      if (shot.passes_results()) {
+        each_line([&](int i, int /*at*/) { data[i][0] = own_[i]; });
+      } else {
+        load<1>(data, legs.out + distance, begin);
+      }
+      each_leg([&](int leg, int i, int /*at*/) { data[i][leg] = data[i][0]; });
+    }
+
+    // While the loads are on their way.
+    each_peer([&](int distance) {
+      post(mailbox_at(program_, distance, channel_).headers[epoch % 2][rank_],
+           {hash, tangled ? 1U : 0U, 0, 0}, epoch);
+    });
+    push(data, legs, begin, epoch);
+    each_line([&](int i, int /*at*/) { own_[i] = data[i][0]; });
+
+    if (!collect(data, legs, begin, epoch, hash, tangled)) return End::given_up;
+    if (opens_bundle && threads_.any(tangled)) return End::tangled;
+    if (!reduces(collective)) {
+      store<Ranks>(data, legs.in, begin);
+      return End::done;
+    }
+    const int ranks = Ranks == 2 ? 2 : program_.part.ranks;
+    with_short_format(work_.type, [&, op = work_.op](auto format) {
+      each_line([&](int i, int /*at*/) {
+        own_[i] = data[i][0] = sum_lines_as<decltype(format)>(data[i], ranks, op);
+      });
+    });
+    store<1>(data, legs.in + rank_, begin);
+    return End::done;
+  }
+
+  // Calls job(distance) on one thread for each peer.
+  template <class Job>
+  TUTTI_INLINE void each_peer(Job job) const {
+    one_each_of_few(threads_, program_.part.ranks - 1, [&](int i) { job(i + 1); });
+  }
+
+  template <int Count>
+  TUTTI_INLINE void load(Data& data, const Leg* legs, int begin) const {
+    if (is_regular_) {
+      return each_leg<Count>([&](int leg, int i, int at) {
+        data[i][leg] = begin + at < legs[leg].bytes
+                           ? load_aligned_word(as_pointer(legs[leg].address + (begin + at)), 0)
+                           : 0;
+      });
+    }
+    each_leg<Count>([&](int leg, int i, int at) {
+      const int left = legs[leg].bytes - begin - at;
+      data[i][leg] = left > 0 ? load_line_data(as_pointer(legs[leg].address + (begin + at)), left) : 0;
+    });
+  }
+
+  template <int Count>
+  TUTTI_INLINE void store(const Data& data, const Leg* shared_legs, int begin) const {
+    // Or the compiler would read them again after each store.
+    Leg legs[Count];
+    TUTTI_UNROLL
+    for (int leg = 0; leg < Count; ++leg) legs[leg] = shared_legs[leg];
+    if (is_regular_) {
+      return each_leg<Count>([&](int leg, int i, int at) {
+        if (begin + at < legs[leg].bytes)
+          store_aligned_word(as_pointer(legs[leg].address + (begin + at)), 0, data[i][leg]);
+      });
+    }
+    each_leg<Count>([&](int leg, int i, int at) {
+      const int left = legs[leg].bytes - begin - at;
+      if (left > 0) store_line_data<true>(as_pointer(legs[leg].address + (begin + at)), data[i][leg], left);
+    });
+  }
+
+  // This thread's first line in an inbox. The others lie at constant distances.
+  TUTTI_INLINE WordPair* first_line(Mailbox& mailbox, std::uint32_t epoch, std::uint32_t sender) const {
+    return reinterpret_cast<WordPair*>(
+        mailbox.inbox[0] + std::size_t{epoch % 2 * std::uint32_t{sizeof mailbox.inbox[0]} +
+                                       (sender * kSliceBytes + first_) * (kLineBytes / kLineData)});
+  }
+
+  TUTTI_INLINE void push(const Data& data, const Legs& legs, int begin, std::uint32_t epoch) const {
+    WordPair* lines[Ranks];
+    int left[Ranks];
+    TUTTI_UNROLL
+    for (int distance = 1; distance < Ranks; ++distance) {
+      lines[distance] = first_line(mailbox_at(program_, distance, channel_), epoch, rank_);
+      left[distance] = legs.out[distance].travelling - begin;
+    }
+    each_leg([&](int distance, int i, int at) {
+      if (distance > 0)
+        store_words_if(at < left[distance], lines[distance] + i * threads_.count(),
+                       to_line(data[i][distance], epoch));
+    });
+  }
+
+  // Ends with a barrier.
+  TUTTI_INLINE bool collect(Data& data, const Legs& legs, int begin, std::uint32_t epoch, std::uint32_t hash,
+                            bool& tangled) const {
+    Mailbox& mailbox = mailbox_at(program_, 0, channel_);
+    const WordPair* inbox = first_line(mailbox, epoch, 0);
+    // Those that are yet to come have no flags.
+    WordPair lines[kLines][Ranks];
+    each_leg([&](int sender, int i, int at) {
+      lines[i][sender] = begin + at < legs.in[sender].travelling ? WordPair{} : to_line(own_[i], epoch);
+    });
+    const int ranks = program_.part.ranks;
+    const bool arrived = soon(threads_, [&] {
+      each_leg([&](int sender, int i, int /*at*/) {
+        load_words_if(!has_flags(lines[i][sender], epoch),
+                      inbox + (sender * (kSliceBytes / kLineData) + i * threads_.count()), lines[i][sender]);
+      });
+      bool all = true;
+      each_peer([&](int distance) {
+        const int sender = rank_ + distance - (rank_ + distance < ranks ? 0 : ranks);
+        const WordPair header =
+            load_words(reinterpret_cast<const WordPair*>(mailbox.headers[epoch % 2][sender].words));
+        all &= header.first == flagged(hash, epoch) && has_flag(header.second, epoch);
+        tangled |= header.second == flagged(1, epoch);
+      });
+      each_leg([&](int sender, int i, int /*at*/) { all &= has_flags(lines[i][sender], epoch); });
+      return all;
+    });
+    each_leg([&](int sender, int i, int /*at*/) { data[i][sender] = data_of(lines[i][sender]); });
+    return arrived;
+  }
+
+  const Threads& threads_;
+  Scratch& scratch_;
+  const ShotProgram& program_;
+  const Work& work_;
+  int channel_;
+  int rank_;
+  int lane_;
+  int first_ = threads_.index() * int{kLineData};
+  bool is_regular_ = false;
+  // This rank's own data, or after a reduction the result, which the second of two split shots passes on.
+  std::uint64_t own_[kLines];
+};
+
+// For Shortcut::shots. `state` is the channel's.
+TUTTI_INLINE bool run_shots(const Threads& threads, Scratch& scratch, const ShotProgram& program, int channel,
+                            ChannelState state, Start& start) {
+  const auto* works = reinterpret_cast<const Work*>(&program + 1);
+  const Work& last = works[program.part.calls - 1];
+  const auto* masks =
+      reinterpret_cast<const std::uint64_t*>(reinterpret_cast<const std::byte*>(&last) + last.size);
+  std::uint64_t items = program.part.calls > 1 ? masks[channel]
+                        : lane_of(channel, last.first_channel, program.part.channels) < last.channels ? 1
+                                                                                                      : 0;
+  const bool done = with_ranks(program, [&](auto ranks) {
+    TUTTI_NO_UNROLL
+    for (; items != 0; items &= items - 1) {
+      const auto low = static_cast<std::uint32_t>(items);
+      start.item = low != 0 ? lowest_bit(low) : 32 + lowest_bit(items >> 32);
+      if (!ShotSeries<decltype(ranks)::value>(threads, scratch, program, works[start.item], channel)
+               .run(state))
+        return false;
+    }
+    return true;
+  });
+  if (threads.index() == 0) program.part.state->channels[channel] = state;
+  return done;
+}
+
+}  // namespace tutti::kernels
