@@ -70,6 +70,10 @@ constexpr bool has_root(Collective collective) {
 
 constexpr bool is_transfer(Collective collective) { return collective >= Collective::send; }
 
+constexpr bool is_made_of_transfers(Collective collective) {
+  return collective > Collective::broadcast && !is_transfer(collective);
+}
+
 // The name_of functions take values from peers too, so they tolerate any.
 constexpr const char* name_of(DataType type) {
 #define TUTTI_NAME(name, bytes) \

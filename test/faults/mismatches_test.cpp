@@ -135,6 +135,25 @@ TEST_P(OddMismatches, ALargeGroupThatOnlySomeRanksFormIsAMismatch) {
   });
 }
 
+TEST_P(OddMismatches, AMismatchInABundleNamesTheCallAndPoisonsAllOutputs) {
+  const Environment two_channels = {
+      {"NCCL_MIN_NCHANNELS", "2"}, {"NCCL_MAX_NCHANNELS", "2"}, {"NCCL_PROTO", "LL"}};
+  play({.ranks = 4, .environment = two_channels}, [](Team& team) {
+    const Caller on(team);
+    team.settle();
+    in_group([&] {
+      for (int i = 0; i < 8; ++i) {
+        ncclAllReduce(on.input.data, on.output.data + 400L * i, i == 7 && on.rank == 2 ? 101 : 100, ncclInt32,
+                      ncclSum, on.comm, on.stream);
+      }
+    });
+    on.expect_release(ncclInvalidUsage, "count 101");
+    on.expect_output(800, 0xFF);
+    team.worker().barrier();
+    on.abort();
+  });
+}
+
 TEST_P(OddMismatches, AMismatchInAReplayIsFoundAndPoisonsLaterReplays) {
   play({}, [](Team& team) {
     const Caller on(team);

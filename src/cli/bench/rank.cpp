@@ -7,7 +7,8 @@ namespace {
 
 // A batch is long enough to hide its launch, and short enough to fit the driver's launch queue.
 constexpr double kBatchBytes = 512 << 20;
-constexpr double kBatchCalls = 128;
+constexpr double kBatchLaunches = 128;
+constexpr double kLaunchesPerGroup = 4;  // about, however many calls it has
 constexpr double kBatchSeconds = 0.05;
 constexpr double kFewestIterations = 3;
 
@@ -104,11 +105,13 @@ Rank::Launch Rank::record(const Cell& cell, int iterations) {
 // Every rank arrives at the same number.
 int Rank::choose_iterations(const Cell& cell) {
   if (board_.method.iterations > 0) return board_.method.iterations;
-  const double calls = std::min(kBatchCalls, kBatchBytes / static_cast<double>(cell.bytes()));
+  const double group = board_.method.group;
+  const double groups = std::min(kBatchLaunches / std::min(group, kLaunchesPerGroup),
+                                 kBatchBytes / static_cast<double>(cell.bytes()) / group);
   // The better of two, so that one hiccup does not shorten the batches.
   const double seconds = std::min(time(eager(cell, 1), false), time(eager(cell, 1), false));
   const double affordable = kBatchSeconds / std::max(seconds, 1e-9);
-  return static_cast<int>(std::max(kFewestIterations, std::min(calls / board_.method.group, affordable)));
+  return static_cast<int>(std::max(kFewestIterations, std::min(groups, affordable)));
 }
 
 // Threads take turns in the driver, so their launches are tens of microseconds apart. With a lead-in the

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "kernels/wire.hpp"
 #include "schedule/cost.hpp"
 
 namespace tutti::cli::tune {
@@ -12,6 +11,9 @@ using schedule::Choice;
 
 // Both are factors on one size's time.
 constexpr double kPriceOfASwitch = 1.15;
+// Larger calls are not worth trying in one shot.
+constexpr std::uint64_t kMostOneShotBytes = 2 << 20;
+constexpr std::uint64_t kMostCpuOneShotBytes = 256 << 10;
 // A call that is too large for one shot takes two, and then the file should say so.
 constexpr double kOneShotHandicap = 1.04;
 
@@ -26,7 +28,7 @@ struct Way {
 bool is_candidate(Choice choice, const schedule::JobKind& kind, bool direct, Collective collective,
                   std::uint64_t bytes) {
   if (choice == Choice::one_shot &&
-      bytes > std::uint64_t{kernels::kInboxData} * (kind.backend == "cpu" ? 1 : kernels::kMaxChannels))
+      bytes > (kind.backend == "cpu" ? kMostCpuOneShotBytes : kMostOneShotBytes))
     return false;
   const AlgorithmChoice algorithm = traits_of(choice).algorithm;
   schedule::Job job{.ranks = kind.ranks,

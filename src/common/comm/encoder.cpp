@@ -17,6 +17,10 @@ using kernels::Direction;
 // Bounds the search for calls that depend on each other, and the masks and 16-bit counts of a program.
 constexpr std::size_t kMostWorks = 64;
 constexpr std::size_t kMostTransfers = 1024;
+static_assert(2 * sizeof(kernels::ShotProgram) + sizeof(kernels::Work) +
+                  kernels::kMaxPieces * sizeof(kernels::Range) +
+                  kernels::kMaxChannels * sizeof(std::uint64_t) <=
+              kernels::kGpuProgramBytes);
 static_assert(sizeof(kernels::ErrandProgram) +
                   kernels::kMaxPeers * (sizeof(kernels::Queue) + sizeof(kernels::Transfer)) <=
               kernels::kGpuProgramBytes);

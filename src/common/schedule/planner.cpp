@@ -13,11 +13,13 @@ namespace {
 using kernels::divide_up;
 using kernels::round_up;
 
-// One shot sends each byte to every peer, and twice over with its flags. It wins while a rank sends less than
-// this; on a CPU, while it reads less than this.
+// One shot sends each byte to every peer, and twice over with its flags. Without a shortcut it wins while a
+// rank sends less than this; on a CPU, while it reads less than this.
 constexpr std::uint64_t kOneShotTraffic = 256 << 10;
 constexpr std::uint64_t kCpuOneShotTraffic = 32 << 10;
-
+// The full algorithms start as slowly as this many shots of a shortcut run.
+constexpr std::uint64_t kQuickShots = 2;
+// Beyond this many slices a share, not even a setting makes a call travel as lines.
 constexpr std::uint64_t kMostSlices = 16;
 
 // The traffic that makes another channel worth its block.
@@ -25,19 +27,33 @@ constexpr std::uint64_t kOneShotPerChannel = 4 << 10;
 constexpr std::uint64_t kTwoShotPerChannel = 16 << 10;
 constexpr std::uint64_t kNetworkPerChannel = 128 << 10;
 
+// What one shot on all channels moves of each chunk.
+std::uint64_t shot_bytes(const Job& job) {
+  return std::uint64_t{kernels::shot_slice_bytes(job.ranks)} * job.channels;
+}
+
+bool has_short_shots(const Job& job, const Shape& shape) {
+  return kernels::has_short_shots(job.ranks, shape.collective, shape.type, shape.op);
+}
+
+std::uint64_t most_for_one_shot(const Job& job, const Shape& shape) {
+  if (job.on_cpus)
+    return kCpuOneShotTraffic / (shape.collective == Collective::broadcast ? 1 : job.ranks - 1);
+  if (!has_short_shots(job, shape)) return std::min(kOneShotTraffic / (job.ranks - 1), shot_bytes(job));
+  // Where an all-reduce would take a second shot, it splits.
+  return shot_bytes(job) * (shape.collective == Collective::all_reduce ? 1 : kQuickShots);
+}
+
 // The user's limit comes first, then the measured one.
 bool suits_one_shot(const Job& job, const Shape& shape) {
   if (job.one_shot_bytes >= 0) return shape.bytes <= static_cast<std::uint64_t>(job.one_shot_bytes);
   const std::optional<Choice> tuned = tuned_choice(job.tuning, shape.collective, shape.bytes);
   if (tuned && traits_of(*tuned).algorithm == AlgorithmChoice::direct) return tuned == Choice::one_shot;
-  if (!job.on_cpus) return shape.bytes <= kOneShotTraffic / (job.ranks - 1);
-  return shape.bytes <= (shape.collective == Collective::broadcast ? kCpuOneShotTraffic
-                                                                   : kCpuOneShotTraffic / (job.ranks - 1));
+  return shape.bytes <= most_for_one_shot(job, shape);
 }
 
 bool suits_split_shots(const Job& job, const Shape& shape) {
-  return kernels::has_short_shots(job.ranks, shape.collective, shape.type, shape.op) &&
-         shape.bytes <= std::uint64_t{kernels::kInboxData} * job.channels;
+  return has_short_shots(job, shape) && shape.bytes <= shot_bytes(job) * job.ranks * (kQuickShots / 2);
 }
 
 // Shares start at a pack, and long ones at a cache line.
@@ -205,7 +221,7 @@ std::optional<Plan> Planner::as_lines(const Shape& shape) const {
 
   const std::uint64_t chunk = chunk_bytes(shape, splits ? job_.ranks : 1);
   const std::uint64_t slice = kernels::shot_slice_bytes(job_.ranks);
-  if (chunk > kMostSlices * slice * job_.channels) return std::nullopt;
+  if (chunk > kMostSlices * shot_bytes(job_)) return std::nullopt;
   const int channels = channels_for(chunk, std::min(slice, kOneShotPerChannel / job_.ranks));
   const std::uint64_t share = share_for(chunk, channels);
   return Plan{splits ? kernels::Algorithm::split_shot : kernels::Algorithm::one_shot, channels, share,

@@ -110,13 +110,30 @@ kernels::Algorithm planned(const Job& job, std::uint64_t bytes,
 
 TEST(Tunings, MoveTheSwitchPointsOfTheCollectivesThatTheyName) {
   const Job job = tuned_job();
-  EXPECT_EQ(planned(job, 384), kernels::Algorithm::one_shot);
+  EXPECT_EQ(planned(job, 384), kernels::Algorithm::slot_shot);
   EXPECT_EQ(planned(job, 385), kernels::Algorithm::two_shot);
   EXPECT_EQ(planned(job, 6144), kernels::Algorithm::two_shot);
   EXPECT_EQ(planned(job, 6145), kernels::Algorithm::steps);
   EXPECT_EQ(Model(job).choose({.collective = Collective::broadcast, .bytes = 1}), AlgorithmChoice::tree);
   EXPECT_EQ(planned(job, 1 << 20, Collective::reduce), kernels::Algorithm::two_shot);
   EXPECT_NE(Planner(job, 0).roles() & bit_of(Role::ring), 0);
+}
+
+TEST(Tunings, AreNotNeededForAGpusCallsToGoFromLinesToSlots) {
+  using enum kernels::Algorithm;
+  Job job = tuned_job();
+  job.tuning.clear();
+  job.on_cpus = false;
+  job.channels = 32;
+  const auto sum = [&](std::uint64_t bytes, Operator op = Operator::sum) {
+    return Planner(job, 0).plan({.type = DataType::float32, .op = op, .bytes = bytes}).algorithm;
+  };
+  EXPECT_EQ(sum(128 << 10), one_shot);
+  EXPECT_EQ(sum(384 << 10), split_shot);
+  EXPECT_EQ(sum(512 << 10), two_shot);
+  EXPECT_EQ(sum(384 << 10, Operator::max), two_shot) << "it has no shortcut";
+  EXPECT_EQ(planned(job, 256 << 10, Collective::all_gather), one_shot);
+  EXPECT_EQ(planned(job, 512 << 10, Collective::all_gather), two_shot);
 }
 
 TEST(Tunings, YieldToSettingsAndToWhatTheJobCanRun) {

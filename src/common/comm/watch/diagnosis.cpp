@@ -55,10 +55,16 @@ const Enqueued* find_rival(const Enqueued& own, const Snapshot& mine, const Snap
   };
   if (const Enqueued* rival = in_place(theirs, true)) {
     // Within a group, collectives that are made of transfers may come in any place.
-    const bool is_elsewhere = std::ranges::any_of(theirs.enqueued, [&](const Enqueued& other) {
-      return other.group == rival->group && other.call == own.call;
-    });
-    return is_elsewhere ? nullptr : rival;
+    const auto group_has = [&](auto fits) {
+      return std::ranges::any_of(theirs.enqueued, [&](const Enqueued& other) {
+        return other.group == rival->group && fits(other.call);
+      });
+    };
+    const bool may_be_elsewhere = rival->call == own.call || group_has([](const Signature& call) {
+                                    return is_made_of_transfers(call.collective);
+                                  });
+    return may_be_elsewhere && group_has([&](const Signature& call) { return call == own.call; }) ? nullptr
+                                                                                                  : rival;
   }
   const Enqueued* empty = in_place(theirs, false);
   const bool stands_in =
@@ -107,7 +113,9 @@ std::optional<std::string> compare_begun(const Snapshot& mine, const Snapshot& t
       return begun.channel == own.channel && begun.number == own.number;
     });
     if (other == theirs.begun.end() || other->hash == own.hash) continue;
-    if (other->call != own.call && other->first_channel == own.first_channel && grouped_alike)
+    // A bundle's count is that of all its calls.
+    if (other->call != own.call && other->first_channel == own.first_channel &&
+        own.first_channel != kernels::kBundled && grouped_alike)
       return disagree({mine.rank, own.call}, {theirs.rank, other->call}, name);
     if (unexplained == nullptr) unexplained = &own;
   }
