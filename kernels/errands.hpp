@@ -31,6 +31,7 @@ class Errands {
       if (errand.role != Errand::sends) return;
       announce_slot(errand.link, notice_of(errand));
       program_.links[errand.link_index].step = ++errand.link.step;
+      errand.link.free_slots -= errand.link.free_slots > 0 ? 1 : 0;
     });
 
     const bool arrived = soon(threads_, [&] {
@@ -136,20 +137,22 @@ class Errands {
     return {errand.tag, static_cast<std::uint32_t>(errand.bytes), errand.whole_bytes, 0};
   }
 
-  // Returns whether the errand has all that it waits for. A send looks at its credit in the same trip.
+  // Returns whether the errand has all that it waits for. A send that has taken the last slot known to be
+  // free looks at its credit in the same trip.
   TUTTI_INLINE static bool poll(Errand& errand) {
     LinkState& link = errand.link;
-    const bool sends = errand.role == Errand::sends;
-    const std::uint64_t credit = sends ? load_word(link.end.credit) : 0;
+    const bool looks = errand.role == Errand::sends && link.free_slots == 0;
+    const std::uint64_t credit = looks ? load_word(link.end.credit) : 0;
     bool arrived = true;
     if (errand.role == Errand::receives) {
       const Notice expected = notice_of(errand);
       Notice notice;
+      prefetch(errand.from);
       arrived = errand.as_lines ? read<false>(header_of(link), notice, link.step) : has_slot(link, notice);
       arrived &=
           notice.hash == expected.hash && notice.form == expected.form && notice.first == expected.first;
     }
-    if (sends) link.free_slots = link.end.slot_count - slots_in_use(link, credit);
+    if (looks) link.free_slots = link.end.slot_count - slots_in_use(link, credit);
     return arrived;
   }
 

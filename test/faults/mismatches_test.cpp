@@ -143,12 +143,12 @@ TEST_P(OddMismatches, AMismatchInABundleNamesTheCallAndPoisonsAllOutputs) {
     team.settle();
     in_group([&] {
       for (int i = 0; i < 8; ++i) {
-        ncclAllReduce(on.input.data, on.output.data + 400L * i, i == 7 && on.rank == 2 ? 101 : 100, ncclInt32,
+        ncclAllReduce(on.input.data, on.output.data + 400L * i, i == 0 && on.rank == 2 ? 99 : 100, ncclInt32,
                       ncclSum, on.comm, on.stream);
       }
     });
-    on.expect_release(ncclInvalidUsage, "count 101");
-    on.expect_output(800, 0xFF);
+    on.expect_release(ncclInvalidUsage, "count 99");
+    on.expect_output(on.rank == 2 ? 99 : 800, 0xFF);
     team.worker().barrier();
     on.abort();
   });

@@ -3,6 +3,7 @@
 // one's second kernel then waits in front of the other's first, for good. So such launches take turns.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <thread>
@@ -17,19 +18,23 @@ class Turn : Immovable {
  public:
   // `taken` is the device's.
   Turn(std::atomic<bool>& taken, const void* stream) {
-    const Clock::time_point now = Clock::now();
-    if (std::exchange(last_stream_, stream) == stream && now - last_launch_ < kKeepsItsQueue) return;
+    const bool is_same = std::exchange(last_stream_, stream) == stream;
+    if (is_same && start_ < keeps_queue_until_) return;
+    keeps_queue_until_ = start_;
     // Pairs with the release in the destructor.
     while (taken.exchange(true, std::memory_order_acquire)) {
-      if (Clock::now() - now > kPatience) return;
+      if (Clock::now() - start_ > kPatience) return;
       std::this_thread::yield();
     }
     held_ = &taken;
+ start_ = Clock::now();
   }
 
   ~Turn() {
     if (held_ != nullptr) held_->store(false, std::memory_order_release);
-    last_launch_ = Clock::now();
+    const Clock::time_point now = Clock::now();
+    const bool has_blocked = held_ != nullptr && now - start_ > kPatience / 2;
+    keeps_queue_until_ = std::max(keeps_queue_until_, now + (has_blocked ? kStaysFull : kKeepsItsQueue));
   }
 
  private:
@@ -37,11 +42,14 @@ class Turn : Immovable {
 
   // Launches in quick succession need no turn, and would feel it.
   static constexpr std::chrono::microseconds kKeepsItsQueue{50};
-  // A launch into a full stream blocks, perhaps until this thread's kernel has run.
-  static constexpr std::chrono::milliseconds kPatience{20};
+  // A launch into a full stream blocks, perhaps until the kernel of a thread that awaits its turn has run. So
+  // that thread gives up, and the full stream then takes no turn for a while.
+  static constexpr std::chrono::milliseconds kPatience{10};
+  static constexpr std::chrono::microseconds kStaysFull = std::chrono::seconds(2);
 
   static inline thread_local const void* last_stream_ = nullptr;
-  static inline thread_local Clock::time_point last_launch_;
+  static inline thread_local Clock::time_point keeps_queue_until_;
+ Clock::time_point start_ = Clock::now();
   std::atomic<bool>* held_ = nullptr;
 };
 

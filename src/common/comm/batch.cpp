@@ -41,6 +41,7 @@ void Batch::reset(const std::shared_ptr<Resources>& resources) {
   counts_.clear();
   own_sends_.clear();
   own_receives_.clear();
+  may_offer_ = false;
 }
 
 void Batch::add(const Call& call) {
@@ -112,6 +113,7 @@ void Batch::add_collective(const Call& call, std::uint64_t bytes) {
       .size = sizeof(kernels::Work),
   };
   if (work.may_offer) {
+    may_offer_ = true;
     work.input_reach = reach_for_all(call.input, extent.input * bytes);
     work.output_reach = reach_for_all(call.output, extent.output * bytes);
   }
@@ -165,6 +167,7 @@ PlannedTransfer& Batch::add_transfer(Direction direction, int peer, const void* 
   const bool lines_only = job.protocol.forced(Collective::send) == ProtocolChoice::low_latency;
   const bool offers =
       direction == Direction::send && !is_errand(links.shape({peer}), std::min(spread.share_bytes, bytes));
+  may_offer_ = may_offer_ || offers;
   const kernels::Transfer transfer = {
       .data = bytes_at(data),
       .bytes = bytes,

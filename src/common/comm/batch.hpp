@@ -25,6 +25,8 @@ class Batch {
   [[nodiscard]] const std::shared_ptr<Resources>& owner() const { return *owner_; }
   [[nodiscard]] const std::vector<gpu::StreamHandle>& streams() const { return streams_; }
   [[nodiscard]] const std::vector<PlannedWork>& works() const { return works_; }
+  // Whether its plans depend on what is registered or mapped now.
+  [[nodiscard]] bool may_offer() const { return may_offer_; }
   // By stage.
   [[nodiscard]] const std::vector<PlannedTransfer>& transfers() const { return transfers_; }
 
@@ -52,6 +54,7 @@ class Batch {
   std::vector<Counts> counts_;  // by peer
   std::vector<Call> own_sends_;
   std::vector<Call> own_receives_;
+  bool may_offer_ = false;
   Bundler bundler_;
 };
 

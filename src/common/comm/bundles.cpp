@@ -81,7 +81,7 @@ PlannedWork Bundler::join(std::span<const PlannedWork> calls, const schedule::Jo
     work.input = std::min(work.input, call.work.input, std::less());
     work.output = std::min(work.output, call.work.output, std::less());
   }
-  work.bytes = work.share_bytes = 0;
+  work.bytes = work.share_bytes = work.signature = 0;
   for (const PlannedWork& call : calls) {
     const kernels::Range whole = {address_of(call.work.input) - address_of(work.input),
                                   address_of(call.work.output) - address_of(work.output), call.work.bytes};

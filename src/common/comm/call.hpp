@@ -15,6 +15,8 @@ struct Reduction {
   // or, if that is null, the low bytes of `scalar`.
   std::uint64_t scalar = 0;
   const void* scalar_address = nullptr;
+
+  bool operator==(const Reduction&) const = default;
 };
 
 struct Call {
@@ -27,6 +29,8 @@ struct Call {
   int root = 0;  // the peer of a send or a receive
   gpu::StreamHandle stream = nullptr;
   bool is_local = false;  // an all-reduce of the rank's own input and output, into that output
+
+  bool operator==(const Call&) const = default;
 };
 
 // What a call reads at `input` and writes at `output` on one rank, in units of `count` elements.

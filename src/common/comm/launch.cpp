@@ -22,18 +22,56 @@ constexpr std::uint64_t kMostHelpedBytes = 32 << 10;
 // The handle that CUDA and HIP give a thread's default stream.
 constexpr std::uintptr_t kPerThreadStream = 2;
 
+bool runs_on_caller(const Resources& rank, gpu::StreamHandle stream) {
+  return stream == nullptr && rank.roster.card(rank.rank).vendor == gpu::Vendor::cpu;
+}
+
+void enter_order(const std::shared_ptr<Resources>& rank, gpu::StreamHandle stream, bool is_alone) {
+  // Such a handle names another stream on each thread.
+  const bool is_per_thread =
+      runs_on_caller(*rank, stream) || reinterpret_cast<std::uintptr_t>(stream) == kPerThreadStream;
+  rank->recorder.note_launch(is_alone && !is_per_thread ? std::optional(stream) : std::nullopt);
+  if (rank->order->enter(stream, rank)) rank->recorder.note_capture();
+}
+
+// Runs `work`, and gives `react` what it throws before that goes on.
+template <class Work, class React>
+void guarded(Work work, React react) {
+  // Made beforehand, since it is for when no memory is left.
+  static const Error& out_of_memory = *new Error(Status::system_error, "out of host memory");
+  try {
+    work();
+  } catch (const Error& error) {
+    react(error);
+    throw;
+  } catch (const std::bad_alloc&) {
+    react(out_of_memory);
+    throw;
+  }
+}
+
+// For after an error, which says more than one of `work` would.
+template <class Work>
+void quietly(Work work) noexcept {
+  try {
+    work();
+  } catch (const Error&) {
+    // Dropped.
+  }
+}
+
 class Convoy {
  public:
   void reset(Batch& batch) {
     batches_.assign(1, &batch);
     streams_ = batch.streams();
-    on_cpu_ = device().info().vendor == gpu::Vendor::cpu;
+    launches_ = 0;
     entered_ = 0;
   }
 
   [[nodiscard]] bool empty() const { return batches_.empty(); }
   // The calls of CPU ranks on the null stream run on the caller's thread.
-  [[nodiscard]] bool blocks_caller() const { return stream() == nullptr && on_cpu_; }
+  [[nodiscard]] bool blocks_caller() const { return runs_on_caller(batches_.front()->resources(), stream()); }
 
   // Takes over the other's batches if the two share a stream.
   void absorb(Convoy& other) {
@@ -54,9 +92,7 @@ class Convoy {
                    [](gpu::StreamHandle stream) { return stream == nullptr; });
     for (gpu::StreamHandle other : std::span(streams_).subspan(1)) chain(other, stream());
     for (; entered_ < batches_.size(); ++entered_) {
-      const Batch& batch = *batches_[entered_];
-      batch.resources().recorder.note_launch(own_stream());
-      if (batch.resources().order->enter(stream(), batch.owner())) batch.resources().recorder.note_capture();
+      enter_order(batches_[entered_]->owner(), stream(), batches_.size() == 1);
     }
     encoder_.reset(batches_);
   }
@@ -64,6 +100,7 @@ class Convoy {
   // Returns false if nothing was left to launch.
   bool launch_next() {
     if (!encoder_.advance()) return false;
+    ++launches_;
     const Resources& first = batches_.front()->resources();
     // Each peer may wake the stream for each wait, and a late ring from the call before may too.
     const bool yields = batches_.size() == 1 && first.links->waits_in_stream();
@@ -91,14 +128,18 @@ class Convoy {
     for (gpu::StreamHandle other : std::span(streams_).subspan(1)) chain(stream(), other);
   }
 
+  // Its one launch, if the same calls would need nothing else another time.
+  [[nodiscard]] std::optional<kernels::Launch> repeatable() {
+    const transport::Links& links = *batches_.front()->resources().links;
+    const bool is_plain = launches_ == 1 && streams_.size() == 1 && !batches_.front()->may_offer() &&
+                          links.moves_without_proxy() && !links.waits_in_stream();
+    return is_plain ? std::optional(encoder_.launch({})) : std::nullopt;
+  }
+
   // Some of the calls may be on their way and others not, so the ranks are out of step for good.
   void abandon(const Error& why) noexcept {
     for (const Batch* batch : batches_) batch->resources().fail(why);
-    try {
-      leave();
-    } catch (const Error&) {
-      // The first error says more.
-    }
+    quietly([&] { leave(); });
   }
 
  private:
@@ -122,13 +163,6 @@ class Convoy {
     return moved;
   }
 
-  // Unless ranks share the launch, or the handle names another stream on each thread.
-  [[nodiscard]] std::optional<gpu::StreamHandle> own_stream() const {
-    const bool is_per_thread =
-        blocks_caller() || reinterpret_cast<std::uintptr_t>(stream()) == kPerThreadStream;
-    return batches_.size() > 1 || is_per_thread ? std::nullopt : std::optional(stream());
-  }
-
   void chain(gpu::StreamHandle before, gpu::StreamHandle after) const {
     const std::unique_ptr<gpu::Event> event = device().create_event(false);
     event->record(before);
@@ -137,7 +171,7 @@ class Convoy {
 
   std::vector<Batch*> batches_;
   std::vector<gpu::StreamHandle> streams_;
-  bool on_cpu_ = false;
+  int launches_ = 0;
   std::size_t entered_ = 0;
   Encoder encoder_;
 };
@@ -174,6 +208,35 @@ class Launcher {
     form_convoys();
     enqueue();
     for (const Batch* batch : batches_.used()) throw_failure(batch->resources());
+    if (batches_.used().size() != 1 || convoys_.used().empty()) return;
+    const Batch& batch = *batches_.used().front();
+    if (const auto launch = convoys_.used().front()->repeatable())
+      batch.resources().programs.offer(group, *launch, batch.streams().front(), traffic_of(batch));
+  }
+
+  // Returns false unless the group's program is known.
+  static bool repeat(std::span<const Request> group) {
+    const std::shared_ptr<Resources>& owner = group.front().communicator->resources_;
+    Resources& rank = *owner;
+    const ProgramCache::Entry* known = rank.programs.find(group);
+    if (known == nullptr) return false;
+    throw_failure(rank);
+    rank.recorder.add(known->traffic);
+    for (const Request& request : group) record(request);
+    rank.recorder.end_group();
+
+    enter_order(owner, known->stream, true);
+    guarded(
+        [&] {
+          rank.device.launch(known->launch, known->stream);
+          rank.order->leave(known->stream);
+        },
+        [&](const Error& why) {
+          rank.fail(why);
+          quietly([&] { rank.order->leave(known->stream); });
+        });
+    throw_failure(rank);
+    return true;
   }
 
  private:
@@ -185,14 +248,16 @@ class Launcher {
 
   // Only once it is planned, since a group that is refused must leave no trace.
   void record(std::span<const Request> group) {
-    for (const Batch* batch : batches_.used()) record_traffic(*batch);
-    for (const Request& request : group) {
-      Resources& rank = *request.communicator->resources_;
-      const Signature call = signature_of(request.call);
-      rank.recorder.add(call);
-      rank.watchdog->check(call);
-    }
+    for (const Batch* batch : batches_.used()) batch->resources().recorder.add(traffic_of(*batch));
+    for (const Request& request : group) record(request);
     for (const Batch* batch : batches_.used()) batch->resources().recorder.end_group();
+  }
+
+  static void record(const Request& request) {
+    Resources& rank = *request.communicator->resources_;
+    const Signature call = signature_of(request.call);
+    rank.recorder.add(call);
+    rank.watchdog->check(call);
   }
 
   Batch& batch_of(const std::shared_ptr<Resources>& resources) {
@@ -220,13 +285,11 @@ class Launcher {
 
   void enqueue() {
     std::vector<Convoy*>& convoys = convoys_.used();
-    // Made beforehand, since it is for when no memory is left.
-    static const Error& out_of_memory = *new Error(Status::system_error, "out of host memory");
     bool launched = false;
     const auto give_up = [&](const Error& why) {
       for (Convoy* convoy : convoys) launched ? convoy->abandon(why) : convoy->leave();
     };
-    try {
+    const auto launch_all = [&] {
       for (Convoy* convoy : convoys) convoy->enter();
       // A convoy that blocks the caller goes after all launches of the others, which need no turns beside it.
       const auto blocking = std::partition(convoys.begin(), convoys.end(),
@@ -236,13 +299,8 @@ class Launcher {
       take_turns({blocking, convoys.end()});
       // Only now, since an event may hold up a hardware queue that another stream shares.
       for (Convoy* convoy : convoys) convoy->leave();
-    } catch (const Error& error) {
-      give_up(error);
-      throw;
-    } catch (const std::bad_alloc&) {
-      give_up(out_of_memory);
-      throw;
-    }
+    };
+    guarded(launch_all, give_up);
   }
 
   static void take_turns(std::span<Convoy* const> convoys) {
@@ -257,6 +315,7 @@ class Launcher {
 };
 
 void launch(std::span<const Request> group) {
+  if (Launcher::repeat(group)) return;
   // A destructor that runs at exit may still make calls, after this thread's launcher has gone.
   thread_local bool gone = false;
   struct Kept : Launcher {

@@ -10,6 +10,7 @@
 #include "base/settings.hpp"
 #include "bootstrap/mesh.hpp"
 #include "comm/health.hpp"
+#include "comm/program_cache.hpp"
 #include "comm/watch/recorder.hpp"
 #include "gpu/device.hpp"
 #include "schedule/planner.hpp"
@@ -52,6 +53,7 @@ struct Resources : Immovable {
   const std::int32_t* ring_orders = nullptr;  // a device address, if the planner has any
   gpu::Order* order = nullptr;
   Recorder recorder;
+  ProgramCache programs;
   std::unique_ptr<Windows> windows;    // null unless calls can be zero copy
   std::unique_ptr<Watchdog> watchdog;  // last, since its thread uses the rest
 

@@ -26,7 +26,9 @@ constexpr std::int64_t kGpuRoundBytes = 128 << 10;
 constexpr std::int64_t kCpuRoundBytes = 256 << 10;
 constexpr std::int64_t kSmallestSlot = 4 << 10;
 constexpr std::int64_t kLargestSlot = 4 << 20;
-constexpr std::uint32_t kArenaTransferSlots = 2;
+constexpr std::uint32_t kGpuTransferSlots = 2;
+// Each look at the credit costs a CPU two trips between caches, and more slots make it rarer.
+constexpr std::uint32_t kCpuTransferSlots = 4;
 
 bool is_cpu(const Roster& roster, int rank) { return roster.card(rank).vendor == gpu::Vendor::cpu; }
 
@@ -118,6 +120,13 @@ std::uint32_t slot_of(std::int64_t bytes) {
                                     kSmallestSlot);
 }
 
+transport::LinkShape arena_transfer_link(const schedule::Job& job, std::uint32_t line_data) {
+  const std::int64_t per_peer = job.step_slot_bytes / std::max(job.largest_host() - 1, 1);
+  if (!job.on_cpus || !job.direct) return {kGpuTransferSlots, slot_of(per_peer), line_data};
+  const bool wants_lines = job.protocol.forced(Collective::send) == ProtocolChoice::low_latency;
+  return {kCpuTransferSlots, slot_of(per_peer), wants_lines ? line_data : 0};
+}
+
 }  // namespace
 
 schedule::Job size_job(bootstrap::Mesh& mesh, const Roster& roster, const Settings& settings) {
@@ -146,8 +155,6 @@ schedule::Job size_job(bootstrap::Mesh& mesh, const Roster& roster, const Settin
 
 transport::Dimensions size_links(const schedule::Planner& planner, const Settings& settings) {
   const schedule::Job& job = planner.job();
-  std::size_t largest_host = 1;
-  for (const auto& host : job.hosts) largest_host = std::max(largest_host, host.front().size());
   const std::uint32_t line_data = settings.protocol == ProtocolChoice::simple ? 0 : kernels::kMaxLinkLineData;
   return {
       .channels = job.channels,
@@ -155,13 +162,7 @@ transport::Dimensions size_links(const schedule::Planner& planner, const Setting
       .roles = planner.roles(),
       .host_roles = planner.roles_within_hosts(),
       .step = {schedule::kStepSlots, job.step_slot_bytes, line_data},
-      .transfer = {kArenaTransferSlots,
-                   slot_of(job.step_slot_bytes /
-                           static_cast<std::int64_t>(std::max<std::size_t>(largest_host - 1, 1))),
-                   job.on_cpus && job.direct &&
-                           job.protocol.forced(Collective::send) != ProtocolChoice::low_latency
-                       ? 0
-                       : line_data},
+      .transfer = arena_transfer_link(job, line_data),
   };
 }
 

@@ -20,6 +20,9 @@ constexpr Signature signature_of(const Call& call) {
           call.collective, call.type, reduces(call.collective) ? call.reduction.op : Operator::sum};
 }
 
+// The bytes that leave a rank, by path.
+using Traffic = std::array<std::uint64_t, transport::kPaths>;
+
 // One thread at a time writes, with plain stores. Any thread may read.
 class Recorder {
  public:
@@ -58,8 +61,10 @@ class Recorder {
     stream_ = now;
   }
 
-  void add_bytes(transport::Path path, std::uint64_t bytes) {
-    sent_[static_cast<std::size_t>(path)].store(sent(path) + bytes, std::memory_order_relaxed);
+  void add(const Traffic& traffic) {
+    for (std::size_t path = 0; path < traffic.size(); ++path)
+      sent_[path].store(sent_[path].load(std::memory_order_relaxed) + traffic[path],
+                        std::memory_order_relaxed);
   }
 
   void note_capture() { has_graphs_.store(true, std::memory_order_relaxed); }

@@ -8,6 +8,8 @@
 namespace tutti::comm {
 namespace {
 
+std::uint64_t& on(Traffic& traffic, transport::Path path) { return traffic[static_cast<std::size_t>(path)]; }
+
 // What leaves the rank's memory, whether it pushes or its peers pull.
 std::uint64_t direct_bytes(const kernels::Work& work, int rank, std::uint64_t ranks) {
   const bool is_root = work.root == rank;
@@ -21,7 +23,7 @@ std::uint64_t direct_bytes(const kernels::Work& work, int rank, std::uint64_t ra
   return is_whole ? (ranks - 1) * work.bytes : 2 * (work.bytes - work.bytes / ranks);
 }
 
-void record_steps(Resources& rank, const PlannedWork& planned) {
+void add_steps(Traffic& traffic, const Resources& rank, const PlannedWork& planned) {
   const schedule::Plan& plan = planned.plan;
   const kernels::Work& work = planned.work;
   const double chunks = kernels::has_chunk_per_rank(work.collective) ? 1 : plan.schedule.chunks;
@@ -40,28 +42,29 @@ void record_steps(Resources& rank, const PlannedWork& planned) {
     for (std::size_t role = 0; role < shares.size(); ++role) {
       if (shares[role] == 0) continue;
       const int peer = rank.planner.peer(channel, static_cast<schedule::Role>(role), true);
-      rank.recorder.add_bytes(rank.links->path(peer),
-                              static_cast<std::uint64_t>(share * static_cast<double>(shares[role])));
+      on(traffic, rank.links->path(peer)) +=
+          static_cast<std::uint64_t>(share * static_cast<double>(shares[role]));
     }
   }
 }
 
 }  // namespace
 
-void record_traffic(const Batch& batch) {
-  Resources& rank = batch.resources();
+Traffic traffic_of(const Batch& batch) {
+  Traffic traffic{};
+  const Resources& rank = batch.resources();
   for (const PlannedWork& planned : batch.works()) {
     if (planned.plan.routes != nullptr) {
-      record_steps(rank, planned);
+      add_steps(traffic, rank, planned);
     } else {
-      rank.recorder.add_bytes(transport::Path::peer_access,
-                              direct_bytes(planned.work, rank.rank, rank.job().ranks));
+      on(traffic, transport::Path::peer_access) += direct_bytes(planned.work, rank.rank, rank.job().ranks);
     }
   }
   for (const PlannedTransfer& planned : batch.transfers()) {
     if (planned.direction == kernels::Direction::send)
-      rank.recorder.add_bytes(rank.links->path(planned.peer), planned.transfer.bytes);
+      on(traffic, rank.links->path(planned.peer)) += planned.transfer.bytes;
   }
+  return traffic;
 }
 
 }  // namespace tutti::comm

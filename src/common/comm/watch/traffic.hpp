@@ -5,7 +5,7 @@
 
 namespace tutti::comm {
 
-// Adds to the rank's recorder. A collective's bytes are right to within the rounding of its chunks.
-void record_traffic(const Batch& batch);
+// A collective's bytes are right to within the rounding of its chunks.
+[[nodiscard]] Traffic traffic_of(const Batch& batch);
 
 }  // namespace tutti::comm
