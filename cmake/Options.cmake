@@ -55,6 +55,8 @@ if(TUTTI_HARDEN)
   add_link_options(LINKER:-z,relro,-z,now,-z,noexecstack)
 endif()
 
+set(TUTTI_UNOPTIMISED -O0 "SHELL:-U _FORTIFY_SOURCE")
+
 if(TUTTI_SANITIZE)
   add_compile_options(-fsanitize=${TUTTI_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   # That check makes a pipe, and so reports sound objects in a process that is out of descriptors.

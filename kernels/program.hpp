@@ -124,6 +124,10 @@ struct Step {
 };
 static_assert(sizeof(Step) == 16);
 
+// A bit for each end of a link that the step uses, in the order of schedule_link.
+constexpr std::uint32_t sending_ends(const Step& step) { return std::uint32_t{step.sends} << kLinkRoles; }
+constexpr std::uint32_t ends_of(const Step& step) { return step.receives | sending_ends(step); }
+
 inline constexpr int kMaxStepReceives = 3;
 
 // Each round runs a route's steps in turn, each on `slices` consecutive slices of its share.

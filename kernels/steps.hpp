@@ -83,8 +83,6 @@ class Steps {
   static constexpr std::size_t kOutgoingStage = std::size_t{kMaxStepReceives} * kMaxLinkLineData;
   static_assert(kOutgoingStage + kMaxLinkLineData <= kInboxData);
 
-  TUTTI_INLINE static Ends sending_ends(const Step& step) { return Ends{step.sends} << kLinkRoles; }
-  TUTTI_INLINE static Ends ends_of(const Step& step) { return step.receives | sending_ends(step); }
   TUTTI_INLINE static bool is_sending(int end) { return end >= kLinkRoles; }
 
   [[nodiscard]] TUTTI_INLINE int route() const { return route_of(schedule_, block_.channel); }

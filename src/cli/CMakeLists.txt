@@ -11,7 +11,7 @@ target_link_libraries(tutti_cli PUBLIC tutti_comm tutti_gpu tutti_base tutti_hea
 
 if(TUTTI_SANITIZE)
   # Its tests take less time than optimising it would.
-  target_compile_options(tutti_cli PRIVATE -O0)
+  target_compile_options(tutti_cli PRIVATE ${TUTTI_UNOPTIMISED})
 endif()
 
 find_package(CLI11 REQUIRED)
@@ -19,4 +19,4 @@ add_executable(tutti_program main.cpp)
 set_target_properties(tutti_program PROPERTIES OUTPUT_NAME tutti)
 target_link_libraries(tutti_program PRIVATE tutti_cli CLI11::CLI11)
 # Optimising the parser's templates would triple their compile time and gain nothing.
-target_compile_options(tutti_program PRIVATE -O0)
+target_compile_options(tutti_program PRIVATE ${TUTTI_UNOPTIMISED})

@@ -17,4 +17,6 @@ std::string program_path() {
 
 std::string drop_in_folder() { return gpu::module_folder(); }
 
+std::string measured_library() { return drop_in_folder() + "/libnccl.so.2"; }
+
 }  // namespace tutti::cli

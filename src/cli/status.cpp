@@ -5,9 +5,11 @@
 #include <array>
 #include <chrono>
 #include <cstdlib>
+#include <fstream>
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <thread>
+#include <vector>
 
 #include "base/descriptor.hpp"
 #include "base/text.hpp"
@@ -21,7 +23,8 @@ using Json = nlohmann::ordered_json;
 constexpr int kReadAttempts = 100;
 constexpr std::chrono::milliseconds kReadPause{10};
 
-Descriptor open_page(int pid) {
+std::vector<Descriptor> open_pages(int pid) {
+  std::vector<Descriptor> pages;
   const std::unique_ptr<DIR, int (*)(DIR*)> folder(::opendir(fmt::format("/proc/{}/fd", pid).c_str()),
                                                    ::closedir);
   if (!folder && errno == ENOENT) fail(Status::system_error, "there is no process {}", pid);
@@ -35,9 +38,9 @@ Descriptor open_page(int pid) {
     if (length < 0 && errno == EACCES) fail_errno("only its own user can look into process {}", pid);
     if (!std::string_view(target.data()).starts_with(wanted)) continue;
     Descriptor page(::openat(::dirfd(folder.get()), entry->d_name, O_RDONLY | O_CLOEXEC));
-    if (page) return page;
+    if (page) pages.push_back(std::move(page));
   }
-  fail(Status::system_error, "process {} has no communicator of Tutti's", pid);
+  return pages;
 }
 
 std::string read_all(const Descriptor& file) {
@@ -51,8 +54,7 @@ std::string read_all(const Descriptor& file) {
   }
 }
 
-Json read_page(int pid) {
-  const Descriptor file = open_page(pid);
+Json read_page(const Descriptor& file, int pid) {
   for (int attempt = 0; attempt < kReadAttempts; ++attempt) {
     const std::string text = read_all(file);
     Json page = Json::parse(text, nullptr, false);
@@ -60,6 +62,24 @@ Json read_page(int pid) {
     std::this_thread::sleep_for(kReadPause);
   }
   fail(Status::system_error, "process {} has not written its status", pid);
+}
+
+// What getpid gives the process, which may be in a container.
+int own_id_of(int pid) {
+  std::ifstream status(fmt::format("/proc/{}/status", pid));
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with("NSpid:")) return std::stoi(line.substr(line.find_last_of(" \t") + 1));
+  }
+  return pid;
+}
+
+// A forked child has its parent's page too.
+Json own_page(int pid) {
+  for (const Descriptor& file : open_pages(pid)) {
+    Json page = read_page(file, pid);
+    if (page.at("pid") == own_id_of(pid)) return page;
+  }
+  fail(Status::system_error, "process {} has no communicator of Tutti's", pid);
 }
 
 std::string plain(const Json& value) {
@@ -91,7 +111,7 @@ void print_communicator(const Json& comm) {
 }  // namespace
 
 int status(const StatusOptions& options) {
-  const Json page = read_page(options.pid);
+  const Json page = own_page(options.pid);
   if (options.json) {
     fmt::print("{}\n", page.dump(2));
   } else {

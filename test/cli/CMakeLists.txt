@@ -1,3 +1,8 @@
+# The other tests take the library through all that its threads do.
+if(TUTTI_SANITIZE STREQUAL thread)
+  return()
+endif()
+
 tutti_test(cli tutti_cli)
 
 add_library(faulty_library MODULE faulty_library.c)

@@ -4,10 +4,10 @@
 #include <random>
 
 #include "base/error.hpp"
-#include "cli/bench/launcher.hpp"
 #include "cli/bench/pattern.hpp"
 #include "cli/bench/results.hpp"
 #include "cli/bench/units.hpp"
+#include "cli/launcher.hpp"
 
 namespace tutti::cli {
 namespace {

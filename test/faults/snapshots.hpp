@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "comm/watch/cycles.hpp"
 #include "comm/watch/diagnosis.hpp"
 #include "comm/watch/recorder.hpp"
 

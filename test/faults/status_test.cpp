@@ -54,7 +54,7 @@ TEST(Status, ShowsWhoWaitsForWhomEvenInAStoppedProcess) {
   run(cpu_job(Path::direct, {.ranks = 3}), [](Worker& worker) {
     const pid_t waiter = worker.broadcast(::getpid());
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.commName = "t\"p\xff";
+    config.commName = "t\"pé\xff\xc0\x80";
     ncclComm_t comm = nullptr;
     TUTTI_MUST(ncclCommInitRankConfig(&comm, 3, share_id(worker), worker.rank(), &config));
     expect_sum(comm, 3, 10);
@@ -65,7 +65,7 @@ TEST(Status, ShowsWhoWaitsForWhomEvenInAStoppedProcess) {
       const std::string text = status_of(waiter);
       const std::string json = status_of(waiter, "--json");
       ::kill(waiter, SIGCONT);
-      for (const char* words : {"\"t\"p", "rank 0 of 3", "waiting for", "most awaited: rank 2", "calls: 2",
+      for (const char* words : {"\"t\"péÿ", "rank 0 of 3", "waiting for", "most awaited: rank 2", "calls: 2",
                                 "status 0", "rank 0 waits in AllReduce(count 12, int32, sum) for rank 2",
                                 "rank 2 last enqueued AllReduce(count 10, int32, sum) as collective 1"})
         EXPECT_THAT(text, HasSubstr(words));
@@ -74,6 +74,18 @@ TEST(Status, ShowsWhoWaitsForWhomEvenInAStoppedProcess) {
     }
     expect_sum(comm, 3, 12);
     TUTTI_MUST(ncclCommDestroy(comm));
+  });
+}
+
+TEST(Status, DoesNotTakeAParentsPageForAForkedChilds) {
+  run(cpu_job(Path::direct, {.ranks = 1}), [](Worker& worker) {
+    join(worker);
+    ASSERT_TRUE(eventually([] { return status_of(::getpid()).find("rank 0 of 1") != std::string::npos; }));
+    const pid_t child = ::fork();
+    while (child == 0) ::pause();
+    const std::string text = status_of(child);
+    ::kill(child, SIGKILL);
+    EXPECT_THAT(text, HasSubstr("has no communicator"));
   });
 }
 

@@ -27,7 +27,7 @@ class Bench {
   explicit Bench(const BenchOptions& options)
       : options_(options),
         launcher_(options.ranks.empty() ? Launcher::detect() : std::nullopt),
-        progress_(speaks()),
+        progress_(speaks(launcher_)),
         results_{.method = options.method, .ranks_are = ranks_are(), .columns = plan_columns(options)} {
     for (const int ranks : launcher_ ? std::vector{launcher_->ranks} : plan_rank_counts(options)) {
       plan_.push_back(plan_cells(options, ranks));
@@ -38,7 +38,7 @@ class Bench {
         fail_errno("cannot read {}", column.library);
       cells_to_measure_ += column.tries.size() * cells_per_column();
     }
-    if (!speaks()) return;
+    if (!speaks(launcher_)) return;
     if (options.json) json_.emplace(*options.json);
     if (options.json != "") table_.emplace("");
     if (!options.plot.empty()) plot_.emplace(options.plot);
@@ -57,8 +57,6 @@ class Bench {
   }
 
  private:
-  [[nodiscard]] bool speaks() const { return !launcher_ || launcher_->rank == 0; }
-
   [[nodiscard]] std::string ranks_are() const {
     if (launcher_) return "processes with the variables of " + launcher_->name;
     return options_.processes ? "processes" : "threads";

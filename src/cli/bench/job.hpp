@@ -5,8 +5,8 @@
 #include <functional>
 #include <span>
 
-#include "cli/bench/launcher.hpp"
 #include "cli/bench/results.hpp"
+#include "cli/launcher.hpp"
 
 namespace tutti::cli {
 

@@ -147,7 +147,7 @@ std::vector<Cell> plan_cells(const BenchOptions& options, int ranks) {
 }
 
 std::vector<Column> plan_columns(const BenchOptions& options) {
-  const std::string tutti = options.tutti.empty() ? drop_in_folder() + "/libnccl.so.2" : options.tutti;
+  const std::string tutti = options.tutti.empty() ? measured_library() : options.tutti;
   std::vector<Column> columns{{.name = "tutti", .library = tutti, .tries = {""}}};
   for (const std::string& variant : options.variants) {
     columns.push_back(

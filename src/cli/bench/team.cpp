@@ -6,6 +6,7 @@
 
 namespace tutti::cli {
 
+// The atomics are sequentially consistent, so it publishes all that ranks have put on the board before.
 void LocalTeam::barrier() {
   const unsigned round = board_.round;
   if (++board_.arrivals == board_.ranks) {

@@ -4,10 +4,10 @@
 #include <deque>
 #include <thread>
 
-#include "cli/bench/launcher.hpp"
 #include "cli/doctor/failure.hpp"
 #include "cli/doctor/report.hpp"
 #include "cli/doctor/trials.hpp"
+#include "cli/launcher.hpp"
 #include "cli/output.hpp"
 #include "gpu/loader.hpp"
 
@@ -102,7 +102,7 @@ int examine(const Options& options) {
   }
 
   const Report& result = examination.report();
-  if (!launcher || launcher->rank == 0) {
+  if (speaks(launcher)) {
     output.write(options.json ? as_json(result) : as_text(result));
   } else if (examination.is_cut_off()) {
     for (const Finding& finding : result.findings) {

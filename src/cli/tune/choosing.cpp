@@ -9,11 +9,12 @@ namespace {
 
 using schedule::Choice;
 
-// Both are factors on one size's time.
-constexpr double kPriceOfASwitch = 1.15;
 // Larger calls are not worth trying in one shot.
 constexpr std::uint64_t kMostOneShotBytes = 2 << 20;
 constexpr std::uint64_t kMostCpuOneShotBytes = 256 << 10;
+
+// Both are factors on one size's time.
+constexpr double kPriceOfASwitch = 1.15;
 // A call that is too large for one shot takes two, and then the file should say so.
 constexpr double kOneShotHandicap = 1.04;
 

@@ -47,20 +47,18 @@ class Tuner {
   explicit Tuner(const Options& options)
       : options_(options),
         launcher_(options.ranks.empty() ? Launcher::detect() : std::nullopt),
-        progress_(speaks()) {
-    if (speaks()) target_.emplace(options.file);
+        progress_(speaks(launcher_)) {
+    if (speaks(launcher_)) target_.emplace(options.file);
   }
 
   void run() {
     for (const int ranks : rank_counts()) tune(ranks);
-    if (!speaks()) return;
+    if (!speaks(launcher_)) return;
     target_->add(file_);
     output_.write(fmt::format("Jobs use these with TUTTI_TUNE_FILE={}\n", options_.file));
   }
 
  private:
-  [[nodiscard]] bool speaks() const { return !launcher_ || launcher_->rank == 0; }
-
   std::vector<int> rank_counts() {
     if (launcher_) return {launcher_->ranks};
     if (!options_.ranks.empty()) return options_.ranks;
@@ -89,7 +87,7 @@ class Tuner {
     double gain = 0;
     for (std::size_t i = 0; i < cells.size(); ++i)
       gain += std::log(before.samples[i].seconds / after.samples[i].seconds);
-    if (!speaks()) return;
+    if (!speaks(launcher_)) return;
     output_.write(fmt::format("{}# {:.2f} times as fast as before on {}, as the geometric mean of {} calls\n",
                               schedule::format_tuning(kind, tuning),
                               std::exp(gain / static_cast<double>(cells.size())), before.start->device,
@@ -114,7 +112,7 @@ class Tuner {
 
   // Throws unless every cell was measured and right.
   JobOutcome measure(const std::vector<Cell>& cells, Environment environment, const char* what) {
-    const Job job{.library = drop_in_folder() + "/libnccl.so.2",
+    const Job job{.library = measured_library(),
                   .environment = worker_environment(std::move(environment), launcher_),
                   .cells = cells,
                   .processes = !options_.threads,

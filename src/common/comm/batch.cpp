@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "comm/shortcuts.hpp"
-#include "comm/watch/diagnosis.hpp"
+
 #include "comm/windows.hpp"
 #include "schedule/transfer.hpp"
 

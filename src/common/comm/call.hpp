@@ -9,6 +9,10 @@
 
 namespace tutti::comm {
 
+// From this many collectives on, a group's calls take different channels and so run side by side. Ranks may
+// differ in how they form smaller groups.
+inline constexpr std::size_t kSideBySide = 8;
+
 struct Reduction {
   Operator op = Operator::sum;
   // The factor of Operator::premul_sum, in the call's type: read from `scalar_address` when the call runs,

@@ -53,7 +53,7 @@ void Resources::open_links(const schedule::Plan& plan, int first_channel) {
     unsigned ends = 0;
     for (const kernels::Step& step :
          std::span(plan.routes->steps).subspan(channel % plan.routes->count * per_route, per_route)) {
-      ends |= step.receives | unsigned{step.sends} << kernels::kLinkRoles;
+      ends |= kernels::ends_of(step);
     }
     for (; ends != 0; ends &= ends - 1) {
       const int role = std::countr_zero(ends) % kernels::kLinkRoles;

@@ -49,6 +49,12 @@ std::size_t BestFit::give_back(std::uintptr_t start) noexcept {
 }
 
 // Whichever allocation fails, nothing has changed.
+std::size_t BestFit::free_bytes() const {
+  std::size_t total = 0;
+  for (const auto& [bytes, start] : free_) total += bytes;
+  return total;
+}
+
 void BestFit::add_free(std::uintptr_t start, std::size_t bytes, bool starts_block) {
   FreePieces entry{{bytes, start}};
   pieces_.emplace(start, Piece{bytes, starts_block, {}});

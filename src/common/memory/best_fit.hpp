@@ -21,6 +21,8 @@ class BestFit {
   // Returns the piece's size, or 0 if no taken piece starts there. Allocates nothing.
   std::size_t give_back(std::uintptr_t start) noexcept;
 
+  [[nodiscard]] std::size_t free_bytes() const;
+
  private:
   using FreePieces = std::set<std::pair<std::size_t, std::uintptr_t>>;  // size, start
 

@@ -15,7 +15,6 @@
 #include "memory/available.hpp"
 #include "memory/process.hpp"
 #include "memory/reaper.hpp"
-#include "memory/shortage.hpp"
 
 namespace tutti::memory {
 namespace {
@@ -81,12 +80,6 @@ PinnedPages& PinnedPages::operator=(PinnedPages other) noexcept {
   std::swap(pages_, other.pages_);
   std::swap(mapping_, other.mapping_);
   return *this;
-}
-
-PinnedPages PinnedPages::allocate(gpu::Device& device, std::size_t bytes, std::string_view purpose,
-                                  int numa_node) {
-  return explain_shortage(bytes, "pinned host", purpose,
-                          [&] { return PinnedPages(device, Pages::allocate(bytes, numa_node)); });
 }
 
 // The vendors' runtimes do not work in a child.

@@ -7,7 +7,6 @@
 
 #include <cstddef>
 #include <memory>
-#include <string_view>
 
 #include "base/descriptor.hpp"
 #include "gpu/device.hpp"
@@ -54,10 +53,6 @@ class PinnedPages {
   PinnedPages(gpu::Device& device, Pages pages);
   PinnedPages(PinnedPages&&) noexcept = default;
   PinnedPages& operator=(PinnedPages other) noexcept;
-
-  // Zeroed.
-  static PinnedPages allocate(gpu::Device& device, std::size_t bytes, std::string_view purpose,
-                              int numa_node = kAnyNumaNode);
 
   [[nodiscard]] std::byte* host() const { return pages_.data(); }
   [[nodiscard]] std::byte* device() const { return mapping_ ? mapping_->data() : nullptr; }

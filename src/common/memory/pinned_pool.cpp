@@ -99,7 +99,7 @@ PinnedBuffer PinnedPool::allocate(std::size_t bytes, std::string_view purpose) {
 void PinnedPool::keep_free(std::size_t bytes) {
   const std::lock_guard growing(growth_mutex_);
   std::unique_lock lock(mutex_);
-  const std::size_t free = stats_.reserved - std::min(stats_.reserved, stats_.used + stats_.pageable);
+  const std::size_t free = pinned_.free_bytes();
   if (free >= bytes || stats_.reserved + whole_pages(bytes - free) > budget()) return;
   try {
     add_block(lock, bytes - free, Pinning::required);

@@ -4,7 +4,7 @@
 #include <array>
 #include <atomic>
 #include <condition_variable>
-#include <cstdlib>
+
 #include <exception>
 #include <list>
 #include <mutex>
@@ -108,14 +108,7 @@ class Reaper {
   std::atomic<bool> stopped_ = false;
 };
 
-// A forked child inherits both the handlers and the record of them.
-void stop_at_exit_once(unsigned occasion) {
-  static std::atomic<unsigned> registered{0};
-  const unsigned bit = 1U << occasion;
-  if ((registered.fetch_or(bit) & bit) == 0 && std::atexit([] { process_wide<Reaper>().stop(); }) != 0) {
-    registered &= ~bit;
-  }
-}
+void stop_reaper() { process_wide<Reaper>().stop(); }
 
 }  // namespace
 
@@ -125,7 +118,7 @@ void release_later(std::shared_ptr<void> owner, std::function<bool()> ready) noe
   Item* item = new (storage.data()) Item{std::move(owner), std::move(ready)};
   for (int attempt = 0; attempt < kHandOverAttempts; ++attempt) {
     try {
-      stop_at_exit_once(0);
+      stop_at_exit<stop_reaper>(0);
       return process_wide<Reaper>().add(*item);
     } catch (const std::exception&) {
       std::this_thread::sleep_for(kFirstPause);
@@ -137,7 +130,7 @@ void release_later(std::shared_ptr<void> owner, std::function<bool()> ready) noe
 bool wait_for_releases(std::chrono::milliseconds patience) { return process_wide<Reaper>().wait(patience); }
 
 void stop_releasing_before_unload(gpu::Vendor vendor) {
-  stop_at_exit_once(1 + static_cast<unsigned>(vendor));
+  stop_at_exit<stop_reaper>(1 + static_cast<unsigned>(vendor));
 }
 
 }  // namespace tutti::memory

@@ -47,7 +47,7 @@ TEST(Pages, PreferTheirNumaNodeAndDoWithoutOneThatIsMissing) {
 
 TEST(PinnedPages, AreNeitherInheritedNorTornDownByAForkedChild) {
   FakeDevice device;
-  PinnedPages pages = PinnedPages::allocate(device, 100, "staging");
+  PinnedPages pages(device, Pages::allocate(100));
   EXPECT_TRUE(holds_in_child([&] {
     std::byte* address = pages.host();
     if (is_mapped(address)) return false;
@@ -61,9 +61,9 @@ TEST(PinnedPages, AreNeitherInheritedNorTornDownByAForkedChild) {
 
 TEST(PinnedPages, AssignmentUnpinsAndUnmapsTheOldOnes) {
   FakeDevice device;
-  PinnedPages pages = PinnedPages::allocate(device, kMiB, "staging");
+  PinnedPages pages(device, Pages::allocate(kMiB));
   std::byte* old = pages.host();
-  pages = PinnedPages::allocate(device, 2 * kMiB, "staging");
+  pages = PinnedPages(device, Pages::allocate(2 * kMiB));
   EXPECT_FALSE(is_mapped(old));
   EXPECT_EQ(device.held, 2 * kMiB);
   EXPECT_EQ(pages.device(), FakeDevice::alias(pages.host()));

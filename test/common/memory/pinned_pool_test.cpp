@@ -92,6 +92,16 @@ TEST(PinnedPool, WhatIsKeptFreeIsTakenWithoutTheRuntime) {
   EXPECT_EQ(pool.stats().reserved, 512 * kKiB);
 }
 
+TEST(PinnedPool, PageableMemoryInUseDoesNotCountAgainstWhatIsKeptFree) {
+  FakeDevice device;
+  Settings settings;
+  settings.pinning = false;
+  PinnedPool pool(device, settings);
+  pool.allocate_raw(8 * kMiB);
+  for (int i = 0; i < 3; ++i) pool.keep_free(kMiB);
+  EXPECT_EQ(device.calls, 1);
+}
+
 TEST(PinnedPool, AlignsPiecesAndCountsThem) {
   FakeDevice device;
   PinnedPool pool(device, {});

@@ -1,3 +1,8 @@
+# This code has no threads.
+if(TUTTI_SANITIZE STREQUAL thread)
+  return()
+endif()
+
 add_library(fake_nvml MODULE fake_nvml/nvml.cpp)
 set_target_properties(fake_nvml PROPERTIES CXX_VISIBILITY_PRESET default
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)

@@ -37,7 +37,7 @@ void Blockages::hand_over(const void* owner, Stream stream, Probe probe) {
 
 Blockages::Blockage* Blockages::find_other(const void* owner, Stream stream) {
   for (auto& [other, blockage] : blockages_) {
-    if (other != owner && blockage.stream == stream && Clock::now() < blockage.declared + 2 * kTick)
+    if (other != owner && blockage.stream == stream && Clock::now() < blockage.declared + kFresh)
       return &blockage;
   }
   return nullptr;

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
+
 #include <condition_variable>
-#include <cstdlib>
+
 #include <list>
 #include <mutex>
 
@@ -78,6 +78,10 @@ using Patrols = std::array<Patrol, 2>;
 
 Patrol& patrol_of(Beat beat) { return memory::process_wide<Patrols>()[static_cast<std::size_t>(beat)]; }
 
+void stop_patrols() {
+  for (Patrol& patrol : memory::process_wide<Patrols>()) patrol.stop();
+}
+
 }  // namespace
 
 Duty::Duty(Beat beat, std::function<void()> work) : beat_(beat), work_(std::move(work)) {
@@ -87,13 +91,7 @@ Duty::Duty(Beat beat, std::function<void()> work) : beat_(beat), work_(std::move
 Duty::~Duty() { patrol_of(beat_).remove(*this); }
 
 void end_duties_before_unload(gpu::Vendor vendor) {
-  static std::atomic<unsigned> registered{0};
-  const unsigned bit = 1U << static_cast<unsigned>(vendor);
-  if (vendor == gpu::Vendor::cpu || (registered.fetch_or(bit) & bit) != 0) return;
-  const auto stop_all = [] {
-    for (Patrol& patrol : memory::process_wide<Patrols>()) patrol.stop();
-  };
-  if (std::atexit(stop_all) != 0) registered &= ~bit;
+  if (vendor != gpu::Vendor::cpu) memory::stop_at_exit<stop_patrols>(static_cast<unsigned>(vendor));
 }
 
 }  // namespace tutti::comm

@@ -10,6 +10,8 @@
 namespace tutti::comm {
 
 inline constexpr std::chrono::milliseconds kTick{100};
+// For this long, what a duty has seen counts as current.
+inline constexpr std::chrono::milliseconds kFresh = 2 * kTick;
 
 // A process has one thread for each beat that has duties.
 enum class Beat {
@@ -33,8 +35,8 @@ class Duty : Immovable {
   std::function<void()> work_;
 };
 
-// Call once the vendor's runtime is up. Exit handlers run newest first, so duties then end before that
-// runtime takes its memory away.
+// Call once the vendor's runtime is up and has made an event. At exit, duties then end before the back end
+// refuses their queries, which they would take for a fault of the device.
 void end_duties_before_unload(gpu::Vendor vendor);
 
 }  // namespace tutti::comm

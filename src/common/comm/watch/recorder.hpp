@@ -23,7 +23,7 @@ constexpr Signature signature_of(const Call& call) {
 // The bytes that leave a rank, by path.
 using Traffic = std::array<std::uint64_t, transport::kPaths>;
 
-// One thread at a time writes, with plain stores. Any thread may read.
+// One thread at a time writes, and a call costs it no read-modify-write. Any thread may read.
 class Recorder {
  public:
   static constexpr std::size_t kCapacity = 64;
@@ -57,6 +57,7 @@ class Recorder {
     const std::uintptr_t now = stream ? reinterpret_cast<std::uintptr_t>(*stream) : kNoStream;
     const std::uintptr_t before = stream_.load(std::memory_order_relaxed);
     if (now == before) return;
+    // Sequentially consistent, and `only_stream` reads in the other order: a new stream shows with its count.
     if (before != kNoLaunch) ++stream_changes_;
     stream_ = now;
   }

@@ -61,11 +61,15 @@ struct Wait {
   Need need = data;
   std::uint8_t padding = 0;
 
-  // All-to-all, gather and scatter are made of transfers too.
-  [[nodiscard]] bool is_transfer() const { return call.collective > Collective::broadcast; }
+  [[nodiscard]] bool runs_as_transfers() const {
+    return is_transfer(call.collective) || is_made_of_transfers(call.collective);
+  }
   friend bool operator==(const Wait&, const Wait&) = default;
 };
 static_assert(sizeof(Wait) == 48);
+
+// Call numbers wrap.
+constexpr bool is_before(std::uint32_t a, std::uint32_t b) { return static_cast<std::int32_t>(a - b) < 0; }
 
 // Sums up a rank's collectives at the end of a group, in whichever order the group had them. In a correct
 // job, two ranks' tallies of one number have the same hash.

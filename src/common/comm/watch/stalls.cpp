@@ -65,7 +65,7 @@ bool Stalls::look() {
     found = true;
     std::vector<Wait> waits = read_waits(number, word);
     if (load(stall) != word) continue;
-    __atomic_store_n(&stall, 0, __ATOMIC_RELEASE);  // the block writes it again on its next pause
+    __atomic_store_n(&stall, 0, __ATOMIC_RELAXED);  // the block writes it again on its next pause
     const bool has_moved = word != channel.word;
     channel.age = has_moved ? 0 : channel.age + 1;
     channel.sightings = has_moved || waits != channel.waits ? 1 : channel.sightings + 1;

@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 
 #include "base/text.hpp"
 #include "comm/resources.hpp"
@@ -20,10 +22,29 @@ Descriptor make_file() {
   return file;
 }
 
-// Names come from users and may be in any encoding, so each byte beyond ASCII stands for itself.
+// The bytes of the UTF-8 character beyond ASCII with which the text starts, or 0.
+std::size_t wide_letter_at(std::string_view text) {
+  constexpr std::array<char32_t, 5> kLeast = {0, 0, 0x80, 0x800, 0x10000};
+  const auto length = static_cast<std::size_t>(std::countl_one(static_cast<unsigned char>(text.front())));
+  if (length < 2 || length >= kLeast.size() || length > text.size()) return 0;
+  char32_t code = text.front() & 0x7F >> length;
+  for (const char next : text.substr(1, length - 1)) {
+    if ((next & 0xC0) != 0x80) return 0;
+    code = code << 6 | (next & 0x3F);
+  }
+  const bool is_surrogate = code >= 0xD800 && code < 0xE000;
+  return code >= kLeast.at(length) && code <= 0x10FFFF && !is_surrogate ? length : 0;
+}
+
+// Names come from users and may be in any encoding, so a byte that is not UTF-8 stands for itself.
 std::string quoted(std::string_view text) {
   std::string json = "\"";
-  for (const char letter : text) {
+  while (!text.empty()) {
+    const std::size_t wide = wide_letter_at(text);
+    const char letter = text.front();
+    json += text.substr(0, wide);
+    text.remove_prefix(std::max<std::size_t>(wide, 1));
+    if (wide != 0) continue;
     const auto code = static_cast<unsigned char>(letter);
     if (letter == '"' || letter == '\\') json += '\\';
     if (code < ' ' || code > '~') {

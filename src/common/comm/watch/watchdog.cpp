@@ -21,6 +21,8 @@ constexpr int kFreshLook = 3;
 constexpr int kCarryingTicks = 2 * kTicksPerSecond;
 // The time that a flood gets to reach all ranks.
 constexpr int kSettleTicks = 2;
+// By then the peers have been asked and have answered, so that a report can name who is missing.
+constexpr double kLeastDelaySeconds = 0.7;
 constexpr int kTicksPerPage = 5;
 constexpr int kTicksPerAudit = kTicksPerSecond;
 // In jobs up to this size a stalled rank asks all others, and so can say which call each is in.
@@ -82,6 +84,8 @@ void Watchdog::listen() {
   rank_.mesh->on_departure([this, take_in](int peer, Departure how) { take_in([&] { hear(peer, how); }); });
 }
 
+// The atomics are sequentially consistent. What an idle device vouches for is read before the query and
+// published after it, and `device_checked_` follows the `is_idle_` that it dates.
 void Watchdog::check_device() {
   if (rank_.health.has_failed()) return;
   try {
@@ -249,7 +253,7 @@ std::optional<Verdict> Watchdog::find_departure(const Snapshot& mine) const {
     if (now_ >= ending->second.heard + kFreshLook && !may_be_under_way(wait))
       return blame(Verdict::departure, ending->second.text);
   }
-  if (abandoner_ && !std::ranges::all_of(mine.waits, &Wait::is_transfer))
+  if (abandoner_ && !std::ranges::all_of(mine.waits, &Wait::runs_as_transfers))
     return blame(Verdict::departure, endings_.at(*abandoner_).text);
   // No link need lead to the rank that has gone. If a third was absent from a call afterwards, it never
   // finished it.
@@ -264,7 +268,9 @@ std::optional<Verdict> Watchdog::find_departure(const Snapshot& mine) const {
 // The ranks that wait for a missing one themselves can name it, so the others give them time.
 std::optional<Verdict> Watchdog::find_delay(const Snapshot& mine) const {
   const int age = oldest_age(mine) - (missing_ranks(mine, peers_).empty() ? 2 * kTicksPerSecond : 0);
-  const auto has_waited = [&](double seconds) { return age >= std::max(seconds, 0.7) * kTicksPerSecond; };
+  const auto has_waited = [&](double seconds) {
+    return age >= std::max(seconds, kLeastDelaySeconds) * kTicksPerSecond;
+  };
   const double limit = rank_.settings.timeout;
   if (limit > 0 && has_waited(limit))
     return Verdict{Verdict::timeout,
@@ -332,8 +338,7 @@ void Watchdog::hear(int peer, Snapshot theirs) {
     const Snapshot mine = snapshot();
     if (auto text = find_mismatch(mine, {{peer, theirs}}, names_))
       propose({Verdict::mismatch, std::move(*text)});
-    if (mine.has_graphs || theirs.has_graphs || !find_dispute(mine.tallies, theirs.tallies))
-      disputed_.erase(peer);
+    if (!dispute_of(mine, theirs)) disputed_.erase(peer);
   }
   // Nothing would refresh or remove an answer that no stall has asked for.
   if (now_ < last_stalled_ + kTicksPerSecond) peers_[peer] = std::move(theirs);
@@ -405,7 +410,7 @@ Snapshot Watchdog::snapshot() const {
     mine.ending = failure->what();
   } else if (has_finished_) {
     mine.ending = bootstrap::describe_departure(rank_.rank, rank_.mesh->member(rank_.rank), Departure::left);
-  } else if (Clock::now() < looked_ + 2 * kTick) {
+  } else if (Clock::now() < looked_ + kFresh) {
     mine.waits = stalls_.steady();
     const auto stream = busy_stream();
     mine.is_held = mine.waits.empty() && stream && blockages_.holds_back(this, *stream);
@@ -414,7 +419,7 @@ Snapshot Watchdog::snapshot() const {
 }
 
 std::optional<Blockages::Stream> Watchdog::busy_stream() const {
-  const bool is_busy = Clock::now() < device_checked_.load() + 2 * kTick && !is_idle_;
+  const bool is_busy = Clock::now() < device_checked_.load() + kFresh && !is_idle_;
   const std::optional<gpu::StreamHandle> handle = rank_.recorder.only_stream(changes_when_idle_);
   return is_busy && handle ? std::optional(Blockages::Stream{&rank_.device, *handle}) : std::nullopt;
 }

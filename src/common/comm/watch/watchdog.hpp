@@ -18,6 +18,7 @@
 #include "base/immovable.hpp"
 #include "bootstrap/mesh.hpp"
 #include "comm/watch/blockages.hpp"
+#include "comm/watch/cycles.hpp"
 #include "comm/watch/diagnosis.hpp"
 #include "comm/watch/patrol.hpp"
 #include "comm/watch/stalls.hpp"
@@ -33,6 +34,7 @@ class Watchdog : Immovable {
 
   // Fails the communicator if the call would hand its data to a rank that has gone, and not notice.
   void check(const Signature& call) {
+    // Only a hint: the mutex orders the endings themselves.
     if (knows_of_endings_.load(std::memory_order_relaxed)) check_against_endings(call);
   }
   // Fails the communicator at once, for a fault of this rank.

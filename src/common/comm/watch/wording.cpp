@@ -1,8 +1,9 @@
-// The part of diagnosis.hpp that only puts snapshots into words.
+#include "comm/watch/wording.hpp"
+
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "comm/watch/diagnosis.hpp"
+#include "comm/call.hpp"
 
 namespace tutti::comm {
 namespace {
@@ -75,6 +76,10 @@ std::string describe_delay(const Snapshot& mine, const Peers& peers, double seco
     text += fmt::format("; {}{} {}", ranks.size() == 1 ? "" : "each of ", list(ranks), activity);
   }
   return text;
+}
+
+std::string grouping_advice() {
+  return fmt::format("all ranks must form each group of {} or more collectives alike", kSideBySide);
 }
 
 }  // namespace tutti::comm

@@ -1,4 +1,4 @@
-#include "cli/bench/launcher.hpp"
+#include "cli/launcher.hpp"
 
 #include <array>
 

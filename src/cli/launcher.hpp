@@ -24,6 +24,9 @@ struct Launcher {
   Environment next_meeting();
 };
 
+// Of the processes that a launcher starts, one prints.
+inline bool speaks(const std::optional<Launcher>& launcher) { return !launcher || launcher->rank == 0; }
+
 // The first host of a Slurm list such as "gpu[03-05,09],login1".
 std::string first_slurm_host(std::string_view list);
 
