@@ -20,3 +20,9 @@ if(TUTTI_OPEN_MPI AND TUTTI_MPICXX)
     --program $<TARGET_FILE:tutti_program>)
   set_tests_properties(AgainstMpi PROPERTIES TIMEOUT 300 PASS_REGULAR_EXPRESSION "Geometric mean of 10 cells")
 endif()
+
+if(TARGET tutti_cuda)
+  add_custom_command(OUTPUT bare_kernels DEPENDS bare_kernels.cu VERBATIM
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++20 -O2 ${CMAKE_CURRENT_SOURCE_DIR}/bare_kernels.cu -o bare_kernels)
+  add_custom_target(bare_kernels_benchmark ALL DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/bare_kernels)
+endif()

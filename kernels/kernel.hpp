@@ -64,7 +64,8 @@ TUTTI_INLINE void poison(const Block& block, const Work& work, int lane) {
   // The other channels may have left a bundle's pieces to the first, unless it has seen that they do not.
   if (work.is_tangled && lane != 0) return;
   const auto at = bit_cast<ShotCursor>(block.state.cursor);
-  const bool has_all = work.pieces != 0 && lane == 0 && (block.state.phase == 0 || at.nth == 0 || at.piece != 0);
+  const bool has_all =
+      work.pieces != 0 && lane == 0 && (block.state.phase == 0 || at.nth == 0 || at.piece != 0);
   const int chunks = has_all ? work.pieces : work.collective == Collective::reduce_scatter ? 1 : block.ranks;
   TUTTI_NO_UNROLL
   for (int chunk = 0; chunk < chunks; ++chunk) {

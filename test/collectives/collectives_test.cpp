@@ -54,9 +54,19 @@ double effort_of(const Configuration& configuration) {
   return effort * std::stod(variable("SUITE_EFFORT", "1"));
 }
 
+// CPU ranks send collectives as lines only when told to.
+bool has_shots(const Configuration& configuration) {
+  const Environment& environment = configuration.environment;
+  if (!configuration.logged.empty() || environment.contains("TUTTI_ALGO")) return false;
+  const auto protocol = environment.find("NCCL_PROTO");
+  return protocol != environment.end() ? protocol->second == "LL"
+                                       : configuration.vendors.front() != gpu::Vendor::cpu;
+}
+
 void run_scenarios(Team& team, const Plan& plan, const std::string& wanted) {
   int count = 0;
-  for (const auto scenarios : {result_scenarios(), ordering_scenarios(), line_scenarios()}) {
+  for (const auto scenarios : {result_scenarios(), ordering_scenarios(),
+                               line_scenarios().first(plan.has_shots ? line_scenarios().size() : 0)}) {
     for (const Scenario& scenario : scenarios) {
       if (std::string_view(scenario.name).find(wanted) == std::string_view::npos) continue;
       const auto start = std::chrono::steady_clock::now();
@@ -135,6 +145,7 @@ TEST_P(Collectives, MatchTheReference) {
   const std::string seed =
       configuration.name.substr(configuration.name.find('_') + 1) + variable("SUITE_SEED", "");
   const Plan plan{.in_rank_order = configuration.fold == Fold::in_rank_order,
+                  .has_shots = has_shots(configuration),
                   .effort = effort_of(configuration),
                   .seed = hash_of(std::as_bytes(std::span(seed)))};
   const std::string wanted = variable("SUITE_SCENARIO", "");

@@ -15,6 +15,7 @@ namespace tutti::test {
 
 struct Plan {
   bool in_rank_order = true;  // reductions fold ranks 0 to n - 1 and round once
+  bool has_shots = true;      // small collectives travel as lines, straight to all peers
   double effort = 1;          // the share of its calls that a scenario makes
   std::uint64_t seed = 0;
 };

@@ -82,7 +82,7 @@ TEST(Status, DoesNotTakeAParentsPageForAForkedChilds) {
     join(worker);
     ASSERT_TRUE(eventually([] { return status_of(::getpid()).find("rank 0 of 1") != std::string::npos; }));
     const pid_t child = ::fork();
-    while (child == 0) ::pause();
+    if (child == 0) ::_exit(::pause());
     const std::string text = status_of(child);
     ::kill(child, SIGKILL);
     EXPECT_THAT(text, HasSubstr("has no communicator"));

@@ -21,7 +21,7 @@ namespace {
 
 // A few microseconds, in which a peer that has a core usually answers. Giving up the core costs about as
 // much.
-constexpr int kSpinningPasses = 32;
+constexpr int kSpinningPasses = 16;
 
 // Rounds to nearest, keeps denormals and raises no trap, whatever the caller has chosen.
 class DefaultArithmetic : Immovable {

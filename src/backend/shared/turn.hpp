@@ -27,7 +27,7 @@ class Turn : Immovable {
       std::this_thread::yield();
     }
     held_ = &taken;
- start_ = Clock::now();
+    start_ = Clock::now();
   }
 
   ~Turn() {
@@ -49,7 +49,7 @@ class Turn : Immovable {
 
   static inline thread_local const void* last_stream_ = nullptr;
   static inline thread_local Clock::time_point keeps_queue_until_;
- Clock::time_point start_ = Clock::now();
+  Clock::time_point start_ = Clock::now();
   std::atomic<bool>* held_ = nullptr;
 };
 
