@@ -110,7 +110,9 @@ template <class Format>
 TUTTI_INLINE void sum_as(Team team, const Operands& operands, Fold fold, std::uint32_t ranks, Body body) {
   constexpr int kDepth = sizeof(typename Format::Bits) == 2 ? 2 : 4;
   const std::uint32_t divisor = fold.divides_last() ? ranks : 0;
-  if (body.end <= static_cast<std::size_t>(team.count) * kPackBytes * (fold.sources > 2 ? 2 : 1)) {
+  // As many trips to memory as the deep tiles would take.
+  const int trips = kDepth == 2 && fold.sources > 4 ? 3 : fold.sources > 2 ? 2 : 1;
+  if (body.end <= static_cast<std::size_t>(team.count) * kPackBytes * trips) {
     sum_body<Format, 1, 8>(team, operands, fold, divisor, body);
   } else {
     sum_body<Format, kDepth, kLoadsInFlight / 4>(team, operands, fold, divisor, body);

@@ -13,7 +13,9 @@ namespace {
 
 class Registered : public BackendTest {};
 
-const Environment kLogged = {{"NCCL_DEBUG", "INFO"}, {"NCCL_DEBUG_SUBSYS", "REG"}};
+// A GPU would send calls of this size as lines, which need no window.
+const Environment kSlots = {{"NCCL_PROTO", "Simple"}};
+const Environment kLogged = {{"NCCL_PROTO", "Simple"}, {"NCCL_DEBUG", "INFO"}, {"NCCL_DEBUG_SUBSYS", "REG"}};
 constexpr std::size_t kWords = 3 << 16;
 constexpr std::size_t kWordBytes = kWords * sizeof(std::uint32_t);
 
@@ -112,7 +114,7 @@ TEST_P(Registered, GiveRightResultsWhicheverRanksRegister) {
 
 // The new allocation tends to get the old one's address, where the peers still see the old memory.
 TEST_P(Registered, MemoryFreedWithoutDeregisteringIsNotTakenForItsSuccessor) {
-  run(on_backend(GetParam(), {2, Mode::processes}), [](Worker& worker) {
+  run(on_backend(GetParam(), {2, Mode::processes, kSlots}), [](Worker& worker) {
     Team team(worker, GetParam());
     for (int round = 0; round < 4; ++round) {
       Buffers buffers(team, round < 2 ? Buffers::Source::runtime : Buffers::Source::tutti);
@@ -124,7 +126,7 @@ TEST_P(Registered, MemoryFreedWithoutDeregisteringIsNotTakenForItsSuccessor) {
 }
 
 TEST_P(Registered, AGraphOutlivesTheRegistration) {
-  run(on_backend(GetParam(), {2, Mode::processes}), [](Worker& worker) {
+  run(on_backend(GetParam(), {2, Mode::processes, kSlots}), [](Worker& worker) {
     Team team(worker, GetParam());
     const Rank& rank = team.ranks().front();
     Buffers buffers(team, Buffers::Source::tutti);

@@ -32,6 +32,8 @@ class OnStage : public testing::TestWithParam<Stage> {
 
   static Outcome play(Job job, const std::function<void(Team&)>& body) {
     job.deadline_seconds = 120;
+    // With more, a GPU's large calls would travel as lines too.
+    job.environment.emplace("NCCL_MAX_NCHANNELS", "8");
     return run(on_backend(vendor(), over(std::get<Path>(GetParam()), job)), [&](Worker& worker) {
       Team team(worker, vendor());
       body(team);

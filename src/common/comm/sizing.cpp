@@ -134,6 +134,7 @@ schedule::Job size_job(bootstrap::Mesh& mesh, const Roster& roster, const Settin
   schedule::Job job{.ranks = roster.size(),
                     .direct = may_be_direct(roster, settings),
                     .on_cpus = is_cpu(roster, 0),
+                    .one_process = roster.is_one_process(),
                     .zero_copy = settings.zero_copy,
                     .reproducible = settings.reproducible,
                     .algorithm = settings.algorithm,

@@ -27,6 +27,7 @@ struct Job {
 
   bool direct = false;  // every rank maps every other's arena
   bool on_cpus = false;
+  bool one_process = true;  // else only registered buffers can be zero copy
   bool zero_copy = true;
   bool reproducible = false;
   Hint<AlgorithmChoice> algorithm;

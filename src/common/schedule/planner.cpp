@@ -17,8 +17,7 @@ using kernels::round_up;
 // rank sends less than this; on a CPU, while it reads less than this.
 constexpr std::uint64_t kOneShotTraffic = 256 << 10;
 constexpr std::uint64_t kCpuOneShotTraffic = 32 << 10;
-// The full algorithms start as slowly as this many shots of a shortcut run.
-constexpr std::uint64_t kQuickShots = 2;
+
 // Beyond this many slices a share, not even a setting makes a call travel as lines.
 constexpr std::uint64_t kMostSlices = 16;
 
@@ -36,12 +35,19 @@ bool has_short_shots(const Job& job, const Shape& shape) {
   return kernels::has_short_shots(job.ranks, shape.collective, shape.type, shape.op);
 }
 
+// The full algorithms start as slowly as this many shots of a shortcut run. Staged, those of two hops fence
+// twice.
+std::uint64_t quick_shots(const Job& job, const Shape& shape) {
+  const bool is_staged = !job.zero_copy || !job.one_process;
+  return is_staged && !kernels::has_chunk_per_rank(shape.collective) ? 4 : 2;
+}
+
 std::uint64_t most_for_one_shot(const Job& job, const Shape& shape) {
   if (job.on_cpus)
     return kCpuOneShotTraffic / (shape.collective == Collective::broadcast ? 1 : job.ranks - 1);
   if (!has_short_shots(job, shape)) return std::min(kOneShotTraffic / (job.ranks - 1), shot_bytes(job));
   // Where an all-reduce would take a second shot, it splits.
-  return shot_bytes(job) * (shape.collective == Collective::all_reduce ? 1 : kQuickShots);
+  return shot_bytes(job) * (shape.collective == Collective::all_reduce ? 1 : quick_shots(job, shape));
 }
 
 // The user's limit comes first, then the measured one.
@@ -53,7 +59,8 @@ bool suits_one_shot(const Job& job, const Shape& shape) {
 }
 
 bool suits_split_shots(const Job& job, const Shape& shape) {
-  return has_short_shots(job, shape) && shape.bytes <= shot_bytes(job) * job.ranks * (kQuickShots / 2);
+  return has_short_shots(job, shape) &&
+         shape.bytes <= shot_bytes(job) * job.ranks * (quick_shots(job, shape) / 2);
 }
 
 // Shares start at a pack, and long ones at a cache line.

@@ -134,6 +134,9 @@ TEST(Tunings, AreNotNeededForAGpusCallsToGoFromLinesToSlots) {
   EXPECT_EQ(sum(384 << 10, Operator::max), two_shot) << "it has no shortcut";
   EXPECT_EQ(planned(job, 256 << 10, Collective::all_gather), one_shot);
   EXPECT_EQ(planned(job, 512 << 10, Collective::all_gather), two_shot);
+  job.one_process = false;
+  EXPECT_EQ(sum(768 << 10), split_shot);
+  EXPECT_EQ(sum(1 << 20), two_shot);
 }
 
 TEST(Tunings, YieldToSettingsAndToWhatTheJobCanRun) {
