@@ -266,6 +266,8 @@ inline constexpr int kPatientPolls = 1024;
 struct Threads {
   [[nodiscard]] TUTTI_INLINE int index() const { return thread_index(); }
   [[nodiscard]] TUTTI_INLINE int count() const { return kBlockThreads; }
+  // How often a shortcut polls before it gives up.
+  [[nodiscard]] TUTTI_INLINE int shortcut_polls() const { return 2048; }
   TUTTI_INLINE void sync() const { barrier(); }
   [[nodiscard]] TUTTI_INLINE bool all(bool vote) const { return barrier_and(vote); }
   [[nodiscard]] TUTTI_INLINE bool any(bool vote) const { return !all(!vote); }
@@ -312,7 +314,7 @@ inline const std::byte* generic(const std::byte* address) { return address; }
 
 inline constexpr bool kMeetsFnuz = true;
 inline constexpr int kTeamGranule = 1;
-inline constexpr int kPatientPolls = 32;
+inline constexpr int kPatientPolls = 6;
 
 // Joins the threads of a host block that has more than one.
 class Quorum {
@@ -343,8 +345,15 @@ class Threads {
   Threads() = default;
   Threads(int index, int count, Quorum& quorum) : index_(index), count_(count), quorum_(&quorum) {}
 
+  static Threads hurried() {
+    Threads alone;
+    alone.shortcut_polls_ = 1;
+    return alone;
+  }
+
   [[nodiscard]] int index() const { return index_; }
   [[nodiscard]] int count() const { return count_; }
+  [[nodiscard]] int shortcut_polls() const { return shortcut_polls_; }
   void sync() const { static_cast<void>(all(true)); }
   [[nodiscard]] bool all(bool vote) const { return quorum_ == nullptr ? vote : quorum_->all(vote); }
   [[nodiscard]] bool any(bool vote) const { return !all(!vote); }
@@ -352,6 +361,7 @@ class Threads {
  private:
   int index_ = 0;
   int count_ = 1;
+  int shortcut_polls_ = 512;
   Quorum* quorum_ = nullptr;
 };
 

@@ -67,14 +67,12 @@ TUTTI_INLINE void one_each_apart(const Threads& threads, int jobs, Job job) {
   for (int i = index; i < jobs; i += threads.count()) job(i);
 }
 
-inline constexpr int kShortcutPolls = TUTTI_ON_GPU ? 2048 : 512;
-
 // Whether `ready()` comes to hold on every thread before a shortcut should give up. It ends with a barrier.
 template <class Ready>
 TUTTI_INLINE bool soon(const Threads& threads, Ready ready) {
   bool mine = false;
   TUTTI_NO_UNROLL
-  for (int polls = 0; polls < kShortcutPolls && !mine; ++polls) {
+  for (int polls = 0; polls < threads.shortcut_polls() && !mine; ++polls) {
     mine = ready();
     if (!mine) relax();
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cfenv>
+#include <chrono>
 #include <thread>
 #include <vector>
 
@@ -21,7 +22,27 @@ namespace {
 
 // A few microseconds, in which a peer that has a core usually answers. Giving up the core costs about as
 // much.
-constexpr int kSpinningPasses = 16;
+constexpr int kSpinningPasses = 64;
+
+// Whether other threads wanted this one's core when it last gave it up. Spinning would then only keep the
+// peers from running. A yield that nobody takes up returns sooner than two switches of thread could.
+class Crowding {
+ public:
+  [[nodiscard]] static bool is_likely() { return credit_ > 0; }
+
+  static void wait(Backoff& backoff) {
+    const auto start = std::chrono::steady_clock::now();
+    backoff.give_way();
+    if (backoff.is_long()) return;
+    credit_ = std::chrono::steady_clock::now() - start > kTwoSwitches ? kMemory : std::max(credit_ - 1, 0);
+  }
+
+ private:
+  static constexpr std::chrono::nanoseconds kTwoSwitches{1500};
+  // In yields, since the scheduler passes over many even on a crowded core.
+  static constexpr int kMemory = 16;
+  static inline thread_local int credit_ = 0;
+};
 
 // Rounds to nearest, keeps denormals and raises no trap, whatever the caller has chosen.
 class DefaultArithmetic : Immovable {
@@ -77,7 +98,8 @@ void run_blocks(const kernels::Launch& launch, const kernels::Threads& threads, 
     if (finished || pass.may_yield) return;
     if (meanwhile && !backoff.is_long()) moved = meanwhile() || moved;
     idle_passes = moved ? 0 : std::min(idle_passes + 1, kSpinningPasses);
-    idle_passes < kSpinningPasses ? backoff.reset() : backoff.wait();
+    moved || (idle_passes < kSpinningPasses && !Crowding::is_likely()) ? backoff.reset()
+                                                                       : Crowding::wait(backoff);
   }
 }
 
@@ -86,7 +108,13 @@ void run_blocks(const kernels::Launch& launch, const kernels::Threads& threads, 
 void run(const kernels::Launch& launch, const std::function<bool()>& meanwhile) {
   kernels::Scratch scratch;
   const int count = launch.host_threads;
-  if (count == 1) return run_blocks(launch, {}, scratch, meanwhile);
+  if (count == 1) {
+    // Only the full algorithms give up the core.
+    const bool hurries =
+        Crowding::is_likely() &&
+        reinterpret_cast<const kernels::Preamble*>(launch.program)->shortcut == kernels::Shortcut::errands;
+    return run_blocks(launch, hurries ? kernels::Threads::hurried() : kernels::Threads(), scratch, meanwhile);
+  }
 
   kernels::Quorum quorum(count);
   std::vector<std::thread> others;

@@ -18,10 +18,15 @@ class Backoff {
   void wait() {
     if (tries_ < kSpins) {
       ++tries_;
-      return;
+    } else {
+      give_way();
     }
+  }
+
+  // The same without the spins.
+  void give_way() {
     const Clock::time_point now = Clock::now();
-    if (tries_ == kSpins) start_ = now;
+    if (tries_ <= kSpins) start_ = now;
     tries_ = kSpins + 1;
     waited_ = now - start_;
     if (is_long()) {
