@@ -75,7 +75,7 @@ TEST(PeerProbes, ARankWhoseWritesAreLostFallsBackWithOneWarningOnEachPeer) {
     for (const std::size_t count : {1, 1'000'001}) {
       std::vector<int> values(count, 1 << worker.rank());
       const comm::Request request{
-          communicator,
+          communicator.get(),
           {.input = values.data(), .output = values.data(), .count = count, .type = DataType::int32}};
       comm::launch({&request, 1});
       EXPECT_EQ(std::ranges::count(values, 7), std::ssize(values));

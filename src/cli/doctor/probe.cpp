@@ -56,7 +56,7 @@ void Probe::load(const Cell& cell, int rank) {
 void Probe::run(const Communicator& communicator, comm::Call call) {
   call.input = call.output = buffer_->data();
   call.stream = stream_;
-  const comm::Request request{communicator, call};
+  const comm::Request request{communicator.get(), call};
   comm::launch({&request, 1});
   device_.synchronize(stream_);
   if (const std::optional<Error> failure = communicator->failure()) throw Error(*failure);

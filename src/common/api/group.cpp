@@ -14,10 +14,16 @@
 namespace tutti::api {
 namespace {
 
+struct Kept {
+  ncclComm_t handle;
+  std::shared_ptr<Rank> rank;
+};
+
 struct Group {
   int depth = 0;
   std::optional<Error> refusal;
   Foundings foundings;
+  std::vector<Kept> kept;  // the requests' ranks
   std::vector<comm::Request> requests;
   std::vector<std::shared_ptr<Rank>> awaited;
 };
@@ -35,6 +41,7 @@ class Ending : Immovable {
     group_.refusal.reset();
     group_.foundings.clear();
     group_.requests.clear();
+    group_.kept.clear();
     group_.awaited.clear();
   }
 
@@ -61,7 +68,7 @@ double estimate_seconds(std::span<const comm::Request> requests) {
   std::map<const comm::Communicator*, double> totals;
   double longest = 0;
   for (const auto& [communicator, call] : requests) {
-    longest = std::max(longest, totals[communicator.get()] += communicator->estimate_seconds(call));
+    longest = std::max(longest, totals[communicator] += communicator->estimate_seconds(call));
   }
   return longest;
 }
@@ -70,9 +77,20 @@ double estimate_seconds(std::span<const comm::Request> requests) {
 
 bool in_group() { return open_group() != nullptr; }
 
-void submit(std::span<comm::Request> requests) {
+// A run of calls on one handle takes its lock and a reference once, since each costs as much as a call's
+// checks.
+Rank* find_for_group(ncclComm_t handle) {
+  Group* group = open_group();
+  if (group == nullptr) return nullptr;
+  std::vector<Kept>& kept = group->kept;
+  if (kept.empty() || kept.back().handle != handle || !is_live(handle))
+    kept.push_back({handle, find(handle)});
+  return kept.back().rank.get();
+}
+
+void submit(std::span<const comm::Request> requests) {
   if (Group* group = open_group()) {
-    std::ranges::move(requests, std::back_inserter(group->requests));
+    std::ranges::copy(requests, std::back_inserter(group->requests));
   } else {
     launch_and_mark(requests);
   }

@@ -5,14 +5,18 @@
 #include <span>
 
 #include "api/founding.hpp"
+#include "api/handles.hpp"
 #include "comm/communicator.hpp"
 
 namespace tutti::api {
 
 [[nodiscard]] bool in_group();
 
-// Takes the requests' communicators.
-void submit(std::span<comm::Request> requests);
+// The handle's rank, which the open group keeps until it ends. Null outside a group.
+Rank* find_for_group(ncclComm_t handle);
+
+// Only in the body of `as_call_on`.
+void submit(std::span<const comm::Request> requests);
 Status submit(Foundings foundings);
 Status submit(Founding::Plan plan, ncclComm_t& handle);
 // Waits for the rank's calls, those in this group included.
@@ -31,6 +35,16 @@ auto as_part_of_group(Body body) {
     spoil_group();
     throw;
   }
+}
+
+// The same for body(the handle's rank), which lives until the requests that it submits are launched.
+template <class Body>
+void as_call_on(ncclComm_t handle, Body body) {
+  as_part_of_group([&] {
+    Rank* kept = find_for_group(handle);
+    const std::shared_ptr<Rank> alone = kept == nullptr ? find(handle) : nullptr;
+    body(kept == nullptr ? *alone : *kept);
+  });
 }
 
 }  // namespace tutti::api

@@ -25,8 +25,15 @@ std::uint16_t this_process() { return static_cast<std::uint16_t>(memory::fork_ge
 // Two lines, since processors fetch them in pairs.
 struct alignas(128) Place {
   std::mutex mutex;
-  std::uint32_t serial = 0;
+  std::uint32_t uses = 0;
+  // Of the handle that names `rank`, or 0. It changes under the mutex. Without that it leads to no other
+  // data, so relaxed order will do.
+  std::atomic<std::uint32_t> serial = 0;
   std::shared_ptr<Rank> rank;
+
+  [[nodiscard]] bool has(Handle handle) const {
+    return handle.serial != 0 && handle.serial == serial.load(std::memory_order_relaxed);
+  }
 };
 
 // Places never move or go away, so finding one takes no shared lock.
@@ -42,19 +49,25 @@ class Table {
       const std::scoped_lock place_lock(place.mutex);
       if (place.rank) continue;
       place.rank = std::move(rank);
-      if (++place.serial == 0) place.serial = 1;
-      return {static_cast<std::uint16_t>(index), this_process(), place.serial};
+      if (++place.uses == 0) place.uses = 1;
+      place.serial.store(place.uses, std::memory_order_relaxed);
+      return {static_cast<std::uint16_t>(index), this_process(), place.uses};
     }
     fail(Status::system_error, "this process has {} communicators already", kPages * kPlacesPerPage);
   }
 
-  // Returns use(the handle's pointer), or null if the handle names nothing.
+  // Returns use(the handle's place), or null if the handle names nothing.
   template <class Use>
   std::shared_ptr<Rank> with(Handle handle, Use use) {
-    Place* place = place_at(handle.index);
-    if (place == nullptr || handle.process != this_process()) return nullptr;
+    Place* place = place_of(handle);
+    if (place == nullptr) return nullptr;
     const std::scoped_lock lock(place->mutex);
-    return place->serial == handle.serial ? use(place->rank) : nullptr;
+    return place->has(handle) ? use(*place) : nullptr;
+  }
+
+  bool has(Handle handle) {
+    const Place* place = place_of(handle);
+    return place != nullptr && place->has(handle);
   }
 
  private:
@@ -65,6 +78,10 @@ class Table {
   Place* place_at(std::size_t index) {
     Page* page = pages_[index / kPlacesPerPage].load(std::memory_order_acquire);
     return page != nullptr ? &(*page)[index % kPlacesPerPage] : nullptr;
+  }
+
+  Place* place_of(Handle handle) {
+    return handle.process == this_process() ? place_at(handle.index) : nullptr;
   }
 
   std::mutex adding_;
@@ -80,7 +97,7 @@ ncclComm_t add_handle(std::shared_ptr<Rank> rank) {
 }
 
 std::shared_ptr<Rank> try_find(ncclComm_t handle) {
-  return table().with(decode(handle), [](const std::shared_ptr<Rank>& rank) { return rank; });
+  return table().with(decode(handle), [](const Place& place) { return place.rank; });
 }
 
 std::shared_ptr<Rank> find(ncclComm_t handle) {
@@ -96,8 +113,13 @@ void refuse_handle(ncclComm_t handle) {
                             : "was destroyed, or is not one of Tutti's communicators");
 }
 
+bool is_live(ncclComm_t handle) { return table().has(decode(handle)); }
+
 std::shared_ptr<Rank> remove_handle(ncclComm_t handle) {
-  return table().with(decode(handle), [](std::shared_ptr<Rank>& rank) { return std::move(rank); });
+  return table().with(decode(handle), [](Place& place) {
+    place.serial.store(0, std::memory_order_relaxed);
+    return std::move(place.rank);
+  });
 }
 
 bool is_inherited(ncclComm_t handle) { return handle != nullptr && decode(handle).process < this_process(); }

@@ -16,6 +16,8 @@ std::shared_ptr<Rank> try_find(ncclComm_t handle);
 // The same, but it refuses a handle that names nothing.
 std::shared_ptr<Rank> find(ncclComm_t handle);
 [[noreturn]] void refuse_handle(ncclComm_t handle);
+// Whether the handle still names the rank that it did. It takes no lock.
+bool is_live(ncclComm_t handle);
 
 // Gives the rank to one caller only, and null to all others.
 std::shared_ptr<Rank> remove_handle(ncclComm_t handle);

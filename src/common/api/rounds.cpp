@@ -9,20 +9,20 @@
 
 namespace tutti::api {
 
-void Rounds::submit(comm::Request request) {
+void Rounds::submit(std::shared_ptr<Rank> rank, const comm::Request& request) {
   std::unique_lock lock(mutex_);
   if (failure_) throw Error(*failure_);
   if (std::this_thread::get_id() != maker_) thread_per_rank_ = true;
   auto& queue = queues_[request.communicator->rank()];
   const std::uint64_t round = launched_ + queue.size();
-  queue.push_back(std::move(request));
+  queue.push_back({std::move(rank), request});
   launch_if_complete();
   if (thread_per_rank_) wait_for(round, lock);
 }
 
 void Rounds::close() {
   const std::scoped_lock lock(mutex_);
-  if (!std::ranges::all_of(queues_, &std::deque<comm::Request>::empty)) {
+  if (!std::ranges::all_of(queues_, &std::deque<Queued>::empty)) {
     log::alert("a communicator was destroyed while calls waited for the other ranks; they will not run");
   }
   drop_all(Error(Status::remote_error, "another rank of this communicator was destroyed"));
@@ -30,14 +30,13 @@ void Rounds::close() {
 
 // A complete round needs no other caller, so it may hold the lock, which keeps the rounds in order.
 void Rounds::launch_if_complete() {
-  if (std::ranges::any_of(queues_, &std::deque<comm::Request>::empty)) return;
+  if (std::ranges::any_of(queues_, &std::deque<Queued>::empty)) return;
   try {
     std::vector<comm::Request> round;
-    for (auto& queue : queues_) {
-      round.push_back(std::move(queue.front()));
-      queue.pop_front();
-    }
+    round.reserve(queues_.size());
+    for (const auto& queue : queues_) round.push_back(queue.front().request);
     launch_and_mark(round);
+    for (auto& queue : queues_) queue.pop_front();
   } catch (...) {
     drop_all(current_error());
     throw;

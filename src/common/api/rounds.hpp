@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -14,17 +15,24 @@
 
 namespace tutti::api {
 
+class Rank;
+
 // Thread-safe. Once a thread other than its maker calls, each rank is taken to have a thread, which may use
 // its result straight away. From then on a call returns only when its round has been launched.
 class Rounds : Immovable {
  public:
   explicit Rounds(int ranks) : queues_(ranks) {}
 
-  void submit(comm::Request request);
+  void submit(std::shared_ptr<Rank> rank, const comm::Request& request);
   // A rank is gone, so no round can be completed. Drops the queued calls and wakes their callers.
   void close();
 
  private:
+  struct Queued {
+    std::shared_ptr<Rank> rank;  // owns the request's communicator
+    comm::Request request;
+  };
+
   // These need `mutex_`.
   void launch_if_complete();
   void wait_for(std::uint64_t round, std::unique_lock<std::mutex>& lock);
@@ -34,7 +42,7 @@ class Rounds : Immovable {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::vector<std::deque<comm::Request>> queues_;
+  std::vector<std::deque<Queued>> queues_;
   std::uint64_t launched_ = 0;
   bool thread_per_rank_ = false;
   std::optional<Error> failure_;

@@ -58,8 +58,8 @@ class Communicator : Immovable {
 };
 
 struct Request {
-  std::shared_ptr<Communicator> communicator;
-  Call call;  // with checked arguments
+  Communicator* communicator;  // must live until `launch` returns
+  Call call;                   // with checked arguments
 };
 
 // Puts a group's calls on their streams, so that all of them make progress together. Calls of CPU ranks on

@@ -16,6 +16,8 @@ using kernels::round_up;
 // One shot sends each byte to every peer, and twice over with its flags. Without a shortcut it wins while a
 // rank sends less than this; on a CPU, while it reads less than this.
 constexpr std::uint64_t kOneShotTraffic = 256 << 10;
+// Zero copy seems to win sooner only if a benchmark never rewrites its inputs, which stay in the reader's
+// cache.
 constexpr std::uint64_t kCpuOneShotTraffic = 32 << 10;
 
 // Beyond this many slices a share, not even a setting makes a call travel as lines.

@@ -141,9 +141,8 @@ void add_in_place(const World& world, std::array<DataType, 2> types,
                   std::array<std::vector<std::uint8_t>, 2>& bytes) {
   std::vector<comm::Request> requests;
   for (const int rank : {0, 1}) {
-    const auto held = api::find(world[rank]);
     void* data = bytes.at(rank).data();
-    requests.push_back({{held, &held->communicator()},
+    requests.push_back({&api::find(world[rank])->communicator(),
                         {.input = data, .output = data, .count = bytes[0].size(), .type = types.at(rank)}});
   }
   comm::launch(requests);
@@ -264,6 +263,32 @@ TEST_F(Groups, ACommunicatorDestroyedInsideOneStillRunsItsCalls) {
     EXPECT_OK(ncclCommDestroy(world[rank]));
   }));
   EXPECT_EQ(values, (std::array{3, 3}));
+}
+
+TEST_F(Groups, ACommunicatorDestroyedInsideOneTakesNoMoreCalls) {
+  for (const bool place_is_reused : {false, true}) {
+    const World world(1);
+    Comms successor(1);
+    int value = 1;
+    ASSERT_OK(ncclGroupStart());
+    EXPECT_OK(add_up(value, world[0]));
+    on_threads(1, [&](int) {
+      EXPECT_OK(ncclCommDestroy(world[0]));
+      if (place_is_reused) {
+        EXPECT_OK(ncclCommInitAll(successor.data(), 1, nullptr));
+      }
+    });
+    EXPECT_REFUSED(add_up(value, world[0]), "was destroyed");
+    EXPECT_REFUSED(ncclGroupEnd(), "was destroyed");
+  }
+}
+
+TEST_F(Groups, CallsMayAlternateBetweenCommunicators) {
+  const World world(2);
+  std::array values{1, 2, 10, 20, 100, 200};
+  const std::array ranks{0, 1, 1, 0, 0, 1};
+  ASSERT_OK(grouped(6, [&](int call) { EXPECT_OK(add_up(values.at(call), world[ranks.at(call)])); }));
+  EXPECT_EQ(values, (std::array{3, 3, 30, 30, 300, 300}));
 }
 
 TEST_F(Groups, ASimulatedOneRunsNothingAndTakesLongerForMoreData) {

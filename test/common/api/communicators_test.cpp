@@ -451,8 +451,9 @@ TEST_F(Ending, AbortMayRaceWithEveryOtherUseOfTheHandle) {
     on_threads(4, [&](int role) {
       int value = 0;
       ncclResult_t state{};
+      const auto call = [&](int /*index*/) { return add_up(value, world[0]); };
       if (role == 0)
-        while (add_up(value, world[0]) == ncclSuccess) std::this_thread::yield();
+        while ((round % 4 < 2 ? call(0) : grouped(3, call)) == ncclSuccess) std::this_thread::yield();
       if (role == 1)
         while (ncclCommGetAsyncError(world[0], &state) == ncclSuccess) std::this_thread::yield();
       if (role >= 2 && round % 2 == 0) destroyed += ncclCommDestroy(world[0]) == ncclSuccess ? 1 : 0;
