@@ -6,7 +6,6 @@
 
 #include "api/arguments.hpp"
 #include "api/group.hpp"
-#include "api/handles.hpp"
 #include "api/operations.hpp"
 #include "api/rounds.hpp"
 
@@ -74,12 +73,12 @@ comm::Call checked(const Unchecked& given, Rank& rank, const comm::Communicator&
 }
 
 void communicate(ncclComm_t comm, const Unchecked& given) {
-  as_call_on(comm, [&](Rank& rank) {
-    comm::Communicator& communicator = rank.open_communicator();
-    const comm::Request request{&communicator, checked(given, rank, communicator)};
+  as_call_on(comm, [&](const std::shared_ptr<Rank>& rank) {
+    comm::Communicator& communicator = rank->open_communicator();
+    const comm::Request request{&communicator, checked(given, *rank, communicator)};
     count_call(communicator);
-    if (rank.rounds() != nullptr && !is_transfer(given.collective) && !in_group()) {
-      rank.rounds()->submit(find(comm), request);
+    if (rank->rounds() != nullptr && !is_transfer(given.collective) && !in_group()) {
+      rank->rounds()->submit(rank, request);
     } else {
       submit({&request, 1});
     }
@@ -103,12 +102,12 @@ void all_reduce(const void* input, void* output, std::size_t count, ncclDataType
 void all_reduce_with_bias(const void* input, void* output, std::size_t count, ncclDataType_t type,
                           ncclRedOp_t op, ncclComm_t comm, tuttiStream_t stream, const void* bias) {
   if (bias == nullptr) return all_reduce(input, output, count, type, op, comm, stream);
-  as_call_on(comm, [&](Rank& rank) {
-    comm::Communicator& communicator = rank.open_communicator();
+  as_call_on(comm, [&](const std::shared_ptr<Rank>& rank) {
+    comm::Communicator& communicator = rank->open_communicator();
     const comm::Call call = checked({Collective::all_reduce, input, output, count, type, stream, kNoRoot, op},
-                                    rank, communicator);
+                                    *rank, communicator);
     const std::size_t bytes = count * size_of(call.type);
-    check_buffer(rank.device(), bias, bytes, "acc");
+    check_buffer(rank->device(), bias, bytes, "acc");
     const auto [low, high] =
         std::minmax({reinterpret_cast<std::uintptr_t>(bias), reinterpret_cast<std::uintptr_t>(output)});
     if (high - low < bytes) fail(Status::invalid_argument, "acc overlaps recvbuff, which is written first");
@@ -178,16 +177,16 @@ void receive(void* output, std::size_t count, ncclDataType_t type, int peer, ncc
 void all_to_all_v(const void* input, const std::size_t* input_counts, const std::size_t* input_offsets,
                   void* output, const std::size_t* output_counts, const std::size_t* output_offsets,
                   ncclDataType_t type, ncclComm_t comm, tuttiStream_t stream) {
-  as_call_on(comm, [&](Rank& rank) {
-    comm::Communicator& communicator = rank.open_communicator();
-    const DataType element = rank.type_of(type);
+  as_call_on(comm, [&](const std::shared_ptr<Rank>& rank) {
+    comm::Communicator& communicator = rank->open_communicator();
+    const DataType element = rank->type_of(type);
     required(input_counts, "sendcounts");
     required(input_offsets, "sdispls");
     required(output_counts, "recvcounts");
     required(output_offsets, "rdispls");
     std::vector<comm::Request> requests;
     const auto add = [&](const Unchecked& given) {
-      requests.push_back({&communicator, checked(given, rank, communicator)});
+      requests.push_back({&communicator, checked(given, *rank, communicator)});
     };
     for (int peer = 0; peer < communicator.size(); ++peer) {
       const auto* from = part_at(static_cast<const std::byte*>(input), input_counts[peer],

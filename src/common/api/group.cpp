@@ -79,13 +79,13 @@ bool in_group() { return open_group() != nullptr; }
 
 // A run of calls on one handle takes its lock and a reference once, since each costs as much as a call's
 // checks.
-Rank* find_for_group(ncclComm_t handle) {
+const std::shared_ptr<Rank>* find_for_group(ncclComm_t handle) {
   Group* group = open_group();
   if (group == nullptr) return nullptr;
   std::vector<Kept>& kept = group->kept;
   if (kept.empty() || kept.back().handle != handle || !is_live(handle))
     kept.push_back({handle, find(handle)});
-  return kept.back().rank.get();
+  return &kept.back().rank;
 }
 
 void submit(std::span<const comm::Request> requests) {

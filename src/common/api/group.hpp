@@ -12,8 +12,9 @@ namespace tutti::api {
 
 [[nodiscard]] bool in_group();
 
-// The handle's rank, which the open group keeps until it ends. Null outside a group.
-Rank* find_for_group(ncclComm_t handle);
+// The handle's rank, which the open group keeps until it ends. Null outside a group, and valid until the next
+// lookup.
+const std::shared_ptr<Rank>* find_for_group(ncclComm_t handle);
 
 // Only in the body of `as_call_on`.
 void submit(std::span<const comm::Request> requests);
@@ -41,9 +42,8 @@ auto as_part_of_group(Body body) {
 template <class Body>
 void as_call_on(ncclComm_t handle, Body body) {
   as_part_of_group([&] {
-    Rank* kept = find_for_group(handle);
-    const std::shared_ptr<Rank> alone = kept == nullptr ? find(handle) : nullptr;
-    body(kept == nullptr ? *alone : *kept);
+    const std::shared_ptr<Rank>* kept = find_for_group(handle);
+    kept != nullptr ? body(*kept) : body(find(handle));
   });
 }
 

@@ -1,5 +1,6 @@
 #include "api/handles.hpp"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
@@ -25,14 +26,13 @@ std::uint16_t this_process() { return static_cast<std::uint16_t>(memory::fork_ge
 // Two lines, since processors fetch them in pairs.
 struct alignas(128) Place {
   std::mutex mutex;
-  std::uint32_t uses = 0;
-  // Of the handle that names `rank`, or 0. It changes under the mutex. Without that it leads to no other
-  // data, so relaxed order will do.
-  std::atomic<std::uint32_t> serial = 0;
+  // Of the handle that names `rank`, or of the next to do so. It changes under the mutex. Without that it
+  // leads to no other data, so relaxed order will do.
+  std::atomic<std::uint32_t> serial = 1;
   std::shared_ptr<Rank> rank;
 
   [[nodiscard]] bool has(Handle handle) const {
-    return handle.serial != 0 && handle.serial == serial.load(std::memory_order_relaxed);
+    return handle.serial == serial.load(std::memory_order_relaxed);
   }
 };
 
@@ -49,14 +49,12 @@ class Table {
       const std::scoped_lock place_lock(place.mutex);
       if (place.rank) continue;
       place.rank = std::move(rank);
-      if (++place.uses == 0) place.uses = 1;
-      place.serial.store(place.uses, std::memory_order_relaxed);
-      return {static_cast<std::uint16_t>(index), this_process(), place.uses};
+      return {static_cast<std::uint16_t>(index), this_process(), place.serial};
     }
     fail(Status::system_error, "this process has {} communicators already", kPages * kPlacesPerPage);
   }
 
-  // Returns use(the handle's place), or null if the handle names nothing.
+  // Returns use(the handle's place), or null if the handle is stale or foreign.
   template <class Use>
   std::shared_ptr<Rank> with(Handle handle, Use use) {
     Place* place = place_of(handle);
@@ -117,7 +115,8 @@ bool is_live(ncclComm_t handle) { return table().has(decode(handle)); }
 
 std::shared_ptr<Rank> remove_handle(ncclComm_t handle) {
   return table().with(decode(handle), [](Place& place) {
-    place.serial.store(0, std::memory_order_relaxed);
+    // Never 0, so that no handle is null.
+    place.serial = std::max(place.serial + 1, 1U);
     return std::move(place.rank);
   });
 }
