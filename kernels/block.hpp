@@ -140,6 +140,19 @@ struct Block {
            (is_window(reach) ? load_word(&tables.windows[reach - kFirstWindow][peer]) : 0);
   }
 
+  // Whether such a window is also bound to a multicast group, and the buffer can be used by that address.
+  [[nodiscard]] TUTTI_INLINE bool can_multicast(const void* buffer, Reach reach) const {
+    return is_window(reach) && can_offer(reach) && low_bits(buffer) % sizeof(WordPair) == 0 &&
+           acquire_word(&tables.windows[reach - kFirstWindow][kMulticastAddressWord]) != 0;
+  }
+  // It is the same on all ranks whose buffers have one multicast address.
+  [[nodiscard]] TUTTI_INLINE std::uint64_t multicast_place(const void* buffer, Reach reach) const {
+    return address_for(kMulticastPlaceWord, buffer, reach);
+  }
+  [[nodiscard]] TUTTI_INLINE std::byte* multicast_address(const void* buffer, Reach reach) const {
+    return as_pointer(address_for(kMulticastAddressWord, buffer, reach));
+  }
+
   // If a span's source is in the process of `peer`, this does its copy at once, and empties the span. It
   // returns false if that copy fails.
   [[nodiscard]] TUTTI_INLINE bool read_if_in_process([[maybe_unused]] int peer,

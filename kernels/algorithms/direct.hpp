@@ -63,9 +63,11 @@ class Domain {
     ++block.state.epoch;
   }
 
-  // All ranks contribute if the collective reduces, and else one of them does.
-  [[nodiscard]] TUTTI_INLINE ReduceCopyArgs args_for(const Work& work, int destinations) const {
-    const auto sources = reduces(work.collective) ? size : 1;
+  // All ranks contribute if the collective reduces, and else one of them does. A switch makes one source of
+  // all.
+  [[nodiscard]] TUTTI_INLINE ReduceCopyArgs args_for(const Work& work, int destinations,
+                                                     bool switch_sums = false) const {
+    const auto sources = reduces(work.collective) && !switch_sums ? size : 1;
     return {.sources = sources,
             .destinations = destinations,
             .reduces = reduces(work.collective),

@@ -1,5 +1,9 @@
 // Runs a schedule: rings, chains and trees are all lists of steps over links. Each lane of the control warp
 // looks after one end of a link, first the receiving end of each role and then the sending ends.
+//
+// A result for all peers of a host may be multicast. It then lies in the sender's queue of MulticastSlots,
+// and each link carries only a header that says where. Credit on all those links shows that such a slot is
+// free.
 #pragma once
 
 #include <cstddef>
@@ -90,6 +94,26 @@ class Steps {
     return static_cast<std::uint32_t>(is_partial ? as_partials(move.range.bytes) : move.range.bytes);
   }
 
+  [[nodiscard]] TUTTI_INLINE bool may_multicast() const {
+    return kHasMulticast && work_.multicast != Multicast::none;
+  }
+  // The sending ends whose data the move multicasts.
+  [[nodiscard]] TUTTI_INLINE LaneMask multicast_ends(const Move& move) const {
+    const bool multicasts = may_multicast() && !move.has(Step::partial) &&
+                            move.range.bytes > kMaxLinkLLBytes &&
+                            (move.step.sends & copies_.roles) == copies_.roles;
+    return multicasts ? copies_.roles << kLinkRoles : 0;
+  }
+  [[nodiscard]] TUTTI_INLINE std::uint32_t multicast_offset() const {
+    const std::uint32_t slot = block_.state.epoch & (copies_.slot_count - 1);
+    return copies_.first + (block_.channel * copies_.slot_count + slot) * copies_.slot_bytes;
+  }
+
+  [[nodiscard]] TUTTI_INLINE SlotHeader header_for(int end, const Move& move, std::uint32_t vote) const {
+    const bool is_multicast = (multicast_ends(move) >> end & 1) != 0;
+    return {block_.state.hash, bytes_on(end, move), vote, is_multicast ? multicast_offset() + 1 : 0};
+  }
+
   TUTTI_INLINE void begin() {
     block_.state.phase = kInSteps;
     // A rank that receives nothing may finish before a peer finds that their calls differ.
@@ -111,6 +135,8 @@ class Steps {
       SlotHeader header;
       if (!has_slot(links_[end], header)) return true;
       is_other_call_[end] = header.hash != block_.state.hash;
+      if (may_multicast() && header.address != 0 && (copies_.roles >> end & 1) != 0 && !is_other_call_[end])
+        block_.queue.claim().sources[0] = plain(copies_.own + header.address - 1);
       if (proposal_ != 0 && !is_other_call_[end] && header.label != proposal_)
         store_word(&block_.memory.agreed, 0);
       return is_other_call_[end];
@@ -136,12 +162,14 @@ class Steps {
   }
 
   // The sources are the rank's input, its earlier partial result and what it receives. The destinations are
-  // its output and what it sends.
+  // what it multicasts, its output and what it sends.
   TUTTI_INLINE void prepare(const Move& move) {
     const LaneMask receiving = move.step.receives;
     const LaneMask sending = sending_ends(move.step);
     const int inputs = move.has(Step::reads_input) ? 1 : 0;
     const int own_sources = inputs + (move.has(Step::reads_partials) ? 1 : 0);
+    const LaneMask by_link = sending & ~multicast_ends(move);
+    const int multicasts = by_link != sending ? 1 : 0;
     const int outputs = move.has(Step::writes_output) ? 1 : 0;
     const std::byte* input = work_.input + move.range.input;
     std::byte* output =
@@ -160,7 +188,8 @@ class Steps {
       if (inputs > 0) task.sources[0] = plain(input, is_long_);
       if (own_sources > inputs)
         task.sources[inputs] = plain(schedule_.partials + as_partials(move.range.output));
-      if (outputs > 0) task.destinations[0] = plain(output, is_long_ && !move.has(Step::partial));
+      if (multicasts > 0) task.destinations[0] = multicast(copies_.all + multicast_offset());
+      if (outputs > 0) task.destinations[multicasts] = plain(output, is_long_ && !move.has(Step::partial));
       task.scalars[0] = scalar_of(work_);
       task.bytes[0] = move.range.bytes;
     });
@@ -168,9 +197,9 @@ class Steps {
       const LinkState& link = links_[end];
       const std::uint32_t bytes = bytes_on(end, move);
       if (is_sending(end)) {
-        task.destinations[outputs + lanes_before(sending, end)] = operand_of(link, bytes);
-        task.signals[end] =
-            Signal::of(header_of(link), SlotHeader{block_.state.hash, bytes, 0, 0}, link.step);
+        if (multicasts == 0 || (by_link >> end & 1) != 0)
+          task.destinations[multicasts + outputs + lanes_before(by_link, end)] = operand_of(link, bytes);
+        task.signals[end] = Signal::of(header_of(link), header_for(end, move, 0), link.step);
       } else {
         task.sources[own_sources + lanes_before(receiving, end)] = operand_of(link, bytes);
         task.signals[end] = Signal::of(link.end.credit, credit_for(link.step + 1));
@@ -180,7 +209,7 @@ class Steps {
         lanes_where(receiving | sending, [&](int end) { return fits_ll(links_[end], bytes_on(end, move)); });
     to_wipe_ = lanes_where(receiving, [&](int end) { return needs_wipe(links_[end]); });
     block_.queue.describe({.args = {.sources = own_sources + bit_count(receiving),
-                                    .destinations = outputs + bit_count(sending),
+                                    .destinations = multicasts + outputs + bit_count(by_link),
                                     .has_packets = as_packets_ != 0,
                                     .reduces = move.has(Step::reduces),
                                     .type = work_.type,
@@ -191,7 +220,8 @@ class Steps {
                                     .ranks = static_cast<std::uint32_t>(block_.ranks)},
                            .longest = move.range.bytes,
                            .signals = (receiving & ~to_wipe_) | sending,
-                           .fences = (sending & ~as_packets_) != 0});
+                           .fences = (sending & ~as_packets_) != 0,
+                           .is_aliased = multicasts > 0});
   }
 
   TUTTI_INLINE void submit(const Move& move) {
@@ -199,12 +229,12 @@ class Steps {
       warp_sync();
       each_lane(sending_ends(move.step), [&](int end) {
         const std::uint32_t vote = load_word(&block_.memory.agreed) != 0 ? proposal_ : 0;
-        block_.queue.claim().signals[end].data =
-            bit_cast<HeaderData>(SlotHeader{block_.state.hash, bytes_on(end, move), vote, 0});
+        block_.queue.claim().signals[end].data = bit_cast<HeaderData>(header_for(end, move, vote));
       });
     }
     block_.queue.submit();
     block_.note_news();
+    block_.state.epoch += multicast_ends(move) != 0 ? 1 : 0;
     if (to_wipe_ != 0) [[unlikely]] {
       block_.queue.drain();
       each_lane(to_wipe_, [&](int end) { free_slot(links_[end]); });
@@ -218,6 +248,7 @@ class Steps {
   Block& block_;
   const Work& work_;
   int stripe_;
+  const MulticastSlots& copies_ = block_.tables.multicast;
   const Schedule& schedule_ = schedule_of(work_);
   const int route_ = route_of(schedule_, block_.channel);
   const Step* steps_ = steps_of(schedule_of(work_), route_);

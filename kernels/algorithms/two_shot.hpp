@@ -23,7 +23,9 @@ class TwoShot {
     std::uint64_t& gathered = exchange_.gather_cursor;
     const std::uint64_t end = work_.share_bytes + (work_.share_bytes == 0 ? 1 : 0);
     if (!has_pushes_) pushed = end;
-    if (!has_results_) gathered = end;
+    // The switch reads a rank's inputs from that rank's memory, which may go away once its call has ended. So
+    // even without results it has a last stage, which waits for the peers' sums.
+    if (!has_results_ && !exchange_.switch_sums()) gathered = end;
     // What the last poll has found may allow more than one slice.
     for (bool polls = true; reduced < end || gathered < end; polls = false) {
       bool may_push = false;
@@ -35,7 +37,10 @@ class TwoShot {
         const LaneMask push = exchange_.blocking_push();
         const LaneMask reduce = (has_pushes_ ? exchange_.silent | exchange_.blocking_consume() : 0) |
                                 (has_results_ ? exchange_.blocking_publish() : 0);
-        const LaneMask gather = exchange_.silent | exchange_.blocking_gather();
+        const LaneMask gather =
+            exchange_.silent |
+            (kHasMulticast && !has_results_ ? exchange_.behind(&Counts::consumed, exchange_.own.consumed)
+                                            : exchange_.blocking_gather());
         may_push = pushed < end && push == 0;
         may_reduce = reduced < pushed && reduced < end && reduce == 0;
         may_gather = gathered < reduced && gathered < end && gather == 0;
@@ -50,6 +55,7 @@ class TwoShot {
       if (outcome != Outcome::done) return outcome;
       if (may_reduce) reduce_slice(take(reduced));
       if (may_push) push_slice(take(pushed));
+      if (exchange_.root_publishes()) reduced = pushed;
       if (may_gather) gather_slice(take(gathered));
     }
     return Outcome::done;
@@ -89,18 +95,22 @@ class TwoShot {
         reduces(work_.collective) ? domain_.all : lane_bit(has_pushes_ ? work_.root : rank);
     exchange_.add_inputs(task, contributors, plain(work_.input + own.input, is_long_));
     on_one_lane([&] {
-      task.destinations[0] = plain(work_.output + own.output, is_long_);
-      task.destinations[keeps ? 1 : 0] = exchange_.next_result();
+      const bool multicasts = exchange_.multicasts_results();
+      task.destinations[multicasts ? 1 : 0] = plain(work_.output + own.output, is_long_);
+      task.destinations[keeps && !multicasts ? 1 : 0] = exchange_.next_result();
       task.bytes[0] = own.bytes;
     });
     exchange_.own.consumed += has_pushes_ ? 1 : 0;
     exchange_.own.published += has_results_ ? 1 : 0;
-    exchange_.submit(task, {.args = domain_.args_for(work_, (keeps ? 1 : 0) + (publishes ? 1 : 0)),
+    exchange_.submit(task, {.args = domain_.args_for(work_, (keeps ? 1 : 0) + (publishes ? 1 : 0),
+                                                     exchange_.switch_sums()),
                             .longest = own.bytes,
-                            .fences = publishes});
+                            .fences = publishes,
+                            .is_aliased = exchange_.multicasts_results()});
   }
 
   TUTTI_INLINE void gather_slice(std::uint64_t offset) {
+    if (kHasMulticast && !has_results_) return;
     const bool needs = needs_result(work_, domain_.rank) && !is_broadcast_root();
     exchange_.gather(needs ? longest(offset) : 0, is_long_, [&](int owner) { return slice(owner, offset); });
   }

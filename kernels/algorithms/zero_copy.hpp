@@ -9,6 +9,9 @@
 //
 // A CPU rank may also offer a buffer that its peers have not mapped, if the call only moves data. They then
 // copy from it with a system call.
+//
+// Where all ranks' buffers have one multicast address, each owner stores its result there, even between
+// processes. Such a buffer is in a window, to which peers may write for as long as it is registered.
 #pragma once
 
 #include <cstddef>
@@ -29,14 +32,10 @@ class ZeroCopy {
   TUTTI_INLINE Outcome run() {
     std::uint8_t& phase = block_.state.phase;
     if (phase == kFresh) {
-      // One lane decides, since the host may close a window at any time.
-      const bool offers =
-          work_.zero_copy != ZeroCopyMode::never && one_lane_finds([&] {
-            return block_.can_offer(work_.input_reach) && block_.can_offer(work_.output_reach);
-          });
+      const Offer offer = own_offer();
       // No fence comes first: the end of the kernel that wrote the input has made it visible to peers.
-      exchange_.announce(offers ? Offer::buffers : Offer::none);
-      phase = offers ? kOffered : kStaged;
+      exchange_.announce(offer);
+      phase = offer == Offer::none ? kStaged : offer == Offer::buffers ? kOffered : kOfferedMulticast;
     }
     Outcome outcome = Outcome::done;
     while (outcome == Outcome::done && phase < kStaged) {
@@ -56,12 +55,44 @@ class ZeroCopy {
   }
 
  private:
-  enum Phase : std::uint8_t { kFresh, kOffered, kReduced, kGathered, kStaged, kWithdrawn, kFinished };
+  enum Phase : std::uint8_t {
+    kFresh,
+    kOffered,
+    kOfferedMulticast,
+    kReduced,
+    kGathered,
+    kStaged,
+    kWithdrawn,
+    kFinished
+  };
 
   // By then a peer that has not seen the withdrawal has announced itself.
   static constexpr std::uint64_t kGraceNanoseconds = 2'000'000;
   // Ranks of one process stop and die together, so one that writes will finish. This is for a faulted GPU.
   static constexpr std::uint64_t kWritersNanoseconds = 30'000'000'000;
+  // From so many blocks on, an all-reduce is bound by the links, which a staged sum in the switch loads less
+  // than zero copy does.
+  static constexpr int kLinkBoundChannels = 16;
+
+  // One lane decides, since the host may close a window at any time.
+  [[nodiscard]] TUTTI_INLINE Offer own_offer() const {
+    if (work_.zero_copy == ZeroCopyMode::never) return Offer::none;
+    if (exchange_.multicasts() && one_lane_finds([&] { return has_multicast_addresses(); }))
+      return Offer::multicast;
+    if (exchange_.switch_sums() && exchange_.multicasts_results() && work_.channels >= kLinkBoundChannels)
+      return Offer::none;
+    const bool offers = one_lane_finds(
+        [&] { return block_.can_offer(work_.input_reach) && block_.can_offer(work_.output_reach); });
+    return offers ? Offer::buffers : Offer::none;
+  }
+
+  [[nodiscard]] TUTTI_INLINE bool has_multicast_addresses() const {
+    const bool has_input = exchange_.switch_sums()
+                               ? block_.can_multicast(work_.input, work_.input_reach)
+                               : !reduces(work_.collective) || block_.can_offer(work_.input_reach);
+    return work_.bytes % sizeof(WordPair) == 0 && has_input &&
+           (!exchange_.multicasts_results() || block_.can_multicast(work_.output, work_.output_reach));
+  }
 
   [[nodiscard]] TUTTI_INLINE Range share(int owner) const {
     return owned_share(work_, owner, domain_.size, stripe_);
@@ -83,7 +114,7 @@ class ZeroCopy {
   [[nodiscard]] TUTTI_INLINE LaneMask missing() {
     exchange_.poll(/*again=*/true);
     const LaneMask withdrawn = offering(Offer::withdrawn);
-    each_lane(withdrawn, [&](int peer) { exchange_.tell(peer, Offer::withdrawn); });
+    each_lane(withdrawn, [&](int peer) { exchange_.take_back_offer(peer, Offer::withdrawn); });
     const std::uint8_t phase = block_.state.phase;
     return exchange_.silent | withdrawn | (TUTTI_ON_GPU ? 0 : unread_) |
            (phase == kReduced ? exchange_.behind(&Counts::published, exchange_.own.published) : 0) |
@@ -95,10 +126,29 @@ class ZeroCopy {
                        [&](int peer) { return exchange_.headers[peer].offer == offer; });
   }
 
+  // The peers whose buffers have the same multicast addresses as this rank's.
+  [[nodiscard]] TUTTI_INLINE LaneMask offering_alike() const {
+    return lanes_where(offering(Offer::multicast), [&](int peer) {
+      const OfferHeader own = exchange_.offer_to(peer, Offer::multicast);
+      const OfferHeader& theirs = exchange_.headers[peer];
+      return (!exchange_.switch_sums() || theirs.input == own.input) &&
+             (!exchange_.multicasts_results() || theirs.output == own.output);
+    });
+  }
+
   TUTTI_INLINE void advance() {
     std::uint8_t& phase = block_.state.phase;
-    if (phase == kGathered || offering(Offer::buffers) != domain_.peers) {
+    const bool by_multicast = kHasMulticast && phase == kOfferedMulticast;
+    if (phase == kGathered || (by_multicast ? offering_alike() : offering(Offer::buffers)) != domain_.peers) {
+      // Offers may differ with none missing. A peer that fails must then still learn that all have staged.
+      if (phase != kGathered && exchange_.multicasts())
+        each_lane(domain_.peers, [&](int peer) { exchange_.take_back_offer(peer, Offer::none); });
       phase = phase == kGathered ? kFinished : kStaged;
+      return;
+    }
+    if (by_multicast) {
+      multicast_shares();
+      phase = kGathered;
       return;
     }
     const bool waits_for_results = phase == kOffered && gathers_results();
@@ -150,6 +200,40 @@ class ZeroCopy {
     return true;
   }
 
+  // A broadcast's root stores the shares of all owners, and in any other call each rank its own.
+  TUTTI_INLINE void multicast_shares() {
+    const LaneMask owners = !is_broadcast()              ? lane_bit(domain_.rank)
+                            : domain_.rank == work_.root ? domain_.peers
+                                                         : 0;
+    const bool reads_peers = reduces(work_.collective) && !exchange_.switch_sums();
+    CopyTask& task = block_.queue.claim();
+    each_lane(owners, [&](int owner) {
+      const int span = is_broadcast() ? domain_.span_of(owner) : 0;
+      const Range range = share(owner);
+      if (!reads_peers) {
+        task.sources[span] =
+            exchange_.switch_sums()
+                ? multicast(block_.multicast_address(work_.input + range.input, work_.input_reach))
+                : plain(work_.input + range.input);
+      }
+      task.destinations[span] =
+          exchange_.multicasts_results()
+              ? multicast(block_.multicast_address(work_.output + range.output, work_.output_reach))
+              : plain(work_.output + range.output);
+      task.bytes[span] = range.bytes;
+    });
+    each_lane(reads_peers ? domain_.all : 0,
+              [&](int rank) { task.sources[rank] = plain(input_of(rank) + share(domain_.rank).input); });
+    exchange_.add_scalars(task);
+    ++exchange_.own.published;
+    ++exchange_.own.gathered;
+    exchange_.submit(task, {.args = domain_.args_for(work_, 1, exchange_.switch_sums()),
+                            .longest = owners != 0 ? work_.share_bytes : 0,
+                            .spans = is_broadcast() ? exchange_.spans() : 1,
+                            .fences = exchange_.multicasts_results(),
+                            .is_aliased = exchange_.multicasts_results()});
+  }
+
   // A broadcast's root has all the data in its own input.
   [[nodiscard]] TUTTI_INLINE bool gather() {
     const bool is_root = is_broadcast() && domain_.rank == work_.root;
@@ -172,7 +256,7 @@ class ZeroCopy {
   // The application may free its buffers once this rank has failed, so no peer may start on them later.
   // Afterwards the count of gathered slices is that of a finished call, and the cursor holds the time.
   TUTTI_INLINE void withdraw() {
-    each_lane(domain_.peers, [&](int peer) { exchange_.tell(peer, Offer::withdrawn); });
+    each_lane(domain_.peers, [&](int peer) { exchange_.take_back_offer(peer, Offer::withdrawn); });
     release_fence();
     exchange_.own.gathered += block_.state.phase == kGathered ? 0 : 1;
     block_.state.phase = kWithdrawn;
@@ -192,7 +276,8 @@ class ZeroCopy {
       // If any rank offers nothing, all of them stage the call.
       const bool is_released =
           offering(Offer::none) != 0 ||
-          (offering(Offer::buffers) & exchange_.behind(&Counts::gathered, exchange_.own.gathered)) == 0;
+          ((offering(Offer::buffers) | (kHasMulticast ? offering(Offer::multicast) : 0)) &
+           exchange_.behind(&Counts::gathered, exchange_.own.gathered)) == 0;
       if ((is_released && is_past_grace) || is_over(pulls() ? kLingerNanoseconds : kWritersNanoseconds))
         return Outcome::failed;
       // This thread, or this block, may serve that peer too.

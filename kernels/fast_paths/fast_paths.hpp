@@ -21,6 +21,16 @@ union FastPathMemory {
   P2pShare shares[kMaxPeers];
 };
 
+TUTTI_INLINE void move_word(const WordMove& move) {
+  if (move.multicast == Multicast::none) store_word(move.to, load_word(move.from));
+  if (!kHasMulticast) return;
+  if (move.multicast == Multicast::results) multicast_word(move.to, load_word(move.from));
+  if (move.multicast == Multicast::sums) {
+    store_word(move.to,
+               switch_sum_word(multicast(as_pointer(address_of(move.from))), {.type = DataType::float32}, 0));
+  }
+}
+
 // Returns whether the block has finished. If not, `start` says where the general path goes on. fetch()
 // returns a copy of the program in shared memory, which is complete after the next barrier.
 template <class Fetch>
@@ -63,7 +73,7 @@ TUTTI_INLINE bool try_fast_path(const Threads& threads, FastPathMemory& memory, 
   } else {
     one_each(threads, kMaxPeers, [&](int i) {
       const WordMove move = reinterpret_cast<const MoveProgram*>(generic(program))->moves[i];
-      if (move.to != nullptr) store_word(move.to, load_word(move.from));
+      if (move.to != nullptr) move_word(move);
     });
   }
   // The vote publishes the state that the fast path leaves. It also shows nvcc that the threads are together

@@ -99,6 +99,31 @@ TUTTI_INLINE void store_pack(std::byte* to, uint4 pack, int first, int left) {
                  : "memory");
   }
 }
+
+#if __CUDA_ARCH__ >= 900 && (__CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ >= 1)
+#define TUTTI_MULTICAST 1
+TUTTI_INLINE void multicast_pack(std::byte* to, uint4 pack, int first, int left) {
+  asm volatile(TUTTI_IF_LESS("multimem.st.weak.global.v4.f32 [%4], {%0, %1, %2, %3}")::"r"(pack.x),
+               "r"(pack.y), "r"(pack.z), "r"(pack.w), "l"(to), "r"(first), "r"(left)
+               : "memory");
+}
+TUTTI_INLINE void multicast_word(std::uint64_t* word, std::uint64_t value) {
+  asm volatile("multimem.st.weak.global.b64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+#define TUTTI_LOAD_SUM(form)                                                                             \
+  asm volatile(TUTTI_IF_LESS("multimem.ld_reduce.relaxed.sys.global.add" form " {%0, %1, %2, %3}, [%4]") \
+               : "+r"(pack.x), "+r"(pack.y), "+r"(pack.z), "+r"(pack.w)                                  \
+               : "l"(from), "r"(first), "r"(left)                                                        \
+               : "memory")
+template <DataType Type>
+TUTTI_INLINE void load_sum_of_packs(const std::byte* from, uint4& pack, int first, int left) {
+  if constexpr (Type == DataType::float32) TUTTI_LOAD_SUM(".v4.f32");
+  if constexpr (Type == DataType::bfloat16) TUTTI_LOAD_SUM(".acc::f32.v4.bf16x2");
+  if constexpr (Type == DataType::float16) TUTTI_LOAD_SUM(".acc::f32.v4.f16x2");
+}
+#undef TUTTI_LOAD_SUM
+TUTTI_INLINE void alias_fence() { asm volatile("fence.proxy.alias;" ::: "memory"); }
+#endif
 #undef TUTTI_IF_LESS
 
 TUTTI_INLINE std::uint64_t nanoseconds() {

@@ -4,10 +4,17 @@
 //   load_word, store_word   order nothing on a GPU, so each word must carry its own flag
 //   release_fence           orders all that the thread has done or synchronised with before later store_words
 //   acquire_word            pairs with that fence
+//
+// A multicast address stands for a copy of the same memory on each GPU of a host:
+//   multicast_*             store to all copies
+//   load_sum_*              add up all copies, in an order of the switch's own
+//   alias_fence             comes between an access by that address and one to a copy by its own
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+
+#include "abi/types.hpp"
 
 namespace tutti::kernels {
 
@@ -58,6 +65,30 @@ struct Threads {
 };
 
 TUTTI_INLINE void prefetch(const std::byte* /*address*/) {}
+#endif
+
+#if defined(TUTTI_MULTICAST)
+inline constexpr bool kHasMulticast = true;
+#else
+inline constexpr bool kHasMulticast = false;
+#endif
+
+// Without multicast these are never called. Only a simulated GPU defines them for the host.
+#if !TUTTI_ON_GPU
+void multicast_bytes(std::byte* to, const std::byte* from, std::size_t bytes);
+void load_sum_of_bytes(std::byte* to, const std::byte* from, std::size_t bytes, DataType type);
+inline void multicast_word(std::uint64_t* word, std::uint64_t value) {
+  if constexpr (kHasMulticast)
+    multicast_bytes(reinterpret_cast<std::byte*>(word), reinterpret_cast<std::byte*>(&value), sizeof value);
+}
+inline void alias_fence() {}
+#elif !defined(TUTTI_MULTICAST)
+TUTTI_INLINE void multicast_pack(std::byte* /*to*/, uint4 /*pack*/, int /*first*/, int /*left*/) {}
+TUTTI_INLINE void multicast_word(std::uint64_t* /*word*/, std::uint64_t /*value*/) {}
+template <DataType Type>
+TUTTI_INLINE void load_sum_of_packs(const std::byte* /*from*/, uint4& /*pack*/, int /*first*/, int /*left*/) {
+}
+TUTTI_INLINE void alias_fence() {}
 #endif
 
 #if !defined(TUTTI_PREDICATED_WORDS)

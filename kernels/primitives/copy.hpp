@@ -81,7 +81,7 @@ inline void copy(Team team, Operands operands, const ReduceCopyArgs& args, std::
   const Operand from = operands.sources[0];
   const Operand* to = operands.destinations;
   const int count = args.destinations;
-  if (team.count == 1 && count == 1 && (from.flag | to->flag) == 0) {
+  if (team.count == 1 && count == 1 && (from.flag | to->flag) == 0 && !to->is_multicast()) {
     if (to->address != from.address && bytes > 0) std::memcpy(to->address, from.address, unbounded(bytes));
     return;
   }

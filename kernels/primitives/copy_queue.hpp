@@ -50,6 +50,8 @@ struct alignas(16) CopyShape {
   // The signals announce data in plain memory. Those that only free a slot need no fence, since a task's
   // loads have returned when it ends.
   alignas(4) bool fences = false;
+  // That data is written by one address and read by another, of which one is a multicast address.
+  alignas(4) bool is_aliased = false;
   alignas(4) bool is_last = false;  // of the launch
 };
 
@@ -164,13 +166,16 @@ TUTTI_INLINE void run_signal_warp(CopyRing& ring) {
     ring.moved[at.place].wait(at.lap);
     int ended = 0;
     bool fences = false;
+    bool is_aliased = false;
     CopyRing::Cursor ahead = at;
     do {
       fences |= ring.tasks[ahead.place].shape().fences;
+      is_aliased |= kHasMulticast && ring.tasks[ahead.place].shape().is_aliased;
       ahead.advance();
     } while (++ended < CopyRing::kDepth && lanes_where(first_lanes(kWarpThreads), [&](int /*lane*/) {
                                              return !ring.moved[ahead.place].has_ended(ahead.lap);
                                            }) == 0);
+    if (is_aliased) alias_fence();
     if (fences) release_fence();  // pairs with the acquire of the peer that polls the signal
     for (; ended > 0; --ended, at.advance()) {
       send_signals(ring.tasks[at.place]);
@@ -212,10 +217,10 @@ class CopyQueue {
     submit();
   }
 
-  // Lets the other warps end. The queue must be drained.
+  // Lets the other warps end, unless it has done so. The queue must be drained.
   TUTTI_INLINE void close() {
-    if (is_inline() || is_closed_) return;
-    is_closed_ = true;
+    if (is_inline() || one_lane_finds([&] { return ring_.submitted[next_.place].has_ended(next_.lap); }))
+      return;
     on_one_lane([&] { reinterpret_cast<CopyShape*>(ring_.tasks[next_.place].shape_bytes)->is_last = true; });
     arrive_as_warp(ring_.submitted[next_.place]);
   }
@@ -246,7 +251,6 @@ class CopyQueue {
   CopyRing& ring_;
   CopyRing::Cursor next_;
   bool has_warps_;
-  bool is_closed_ = false;
 };
 
 // Gives each of the block's warps its role, and calls control(queue) on the first.

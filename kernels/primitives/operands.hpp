@@ -9,18 +9,24 @@
 
 namespace tutti::kernels {
 
-// A source or a destination: plain memory, or packets of the LL protocol.
+// A source or a destination: plain memory, packets of the LL protocol, or all ranks' copies of a slot.
 struct alignas(16) Operand {
   std::byte* address;
   std::uint32_t flag;  // of the packets, or 0
   // The bytes pass only once, so they should not drive the slots out of the cache.
   bool is_streamed;
+  // The address is a multicast address, aligned to 16 bytes. Such a source is the only one, and yields a sum.
+  // Such a destination is the first, and its last word is written whole.
+  bool is_in_switch;
+
+  [[nodiscard]] TUTTI_INLINE bool is_multicast() const { return kHasMulticast && is_in_switch; }
 
   // These move the 8 bytes at `offset`, or the `left` bytes that remain. Packets have arrived before.
   [[nodiscard]] TUTTI_INLINE std::uint64_t load(std::size_t offset, int left) const {
     return flag != 0 ? data_of(load_words(packet_at(offset))) : load_packet_data(address + offset, left);
   }
   TUTTI_INLINE void store(std::size_t offset, std::uint64_t data, int left) const {
+    if (is_multicast()) return multicast_word(reinterpret_cast<std::uint64_t*>(address + offset), data);
     flag != 0 ? store_words(packet_at(offset), to_packet(data, flag))
               : store_packet_data(address + offset, data, left);
   }
@@ -32,12 +38,14 @@ struct alignas(16) Operand {
 };
 
 TUTTI_INLINE Operand plain(const std::byte* address, bool is_streamed = false) {
-  return {const_cast<std::byte*>(address), 0, is_streamed};
+  return {const_cast<std::byte*>(address), 0, is_streamed, false};
 }
 
 TUTTI_INLINE Operand packets(std::byte* address, std::uint32_t sequence) {
-  return {address, flag_of(sequence), false};
+  return {address, flag_of(sequence), false, false};
 }
+
+TUTTI_INLINE Operand multicast(std::byte* address) { return {address, 0, false, true}; }
 
 // Reduces the sources in their order, or copies the only one, and writes the result to each destination.
 //
@@ -67,5 +75,10 @@ struct Operands {
   const Operand* destinations;
   const std::uint64_t* scalars;  // of each input, for Operator::premul_sum
 };
+
+#if !TUTTI_ON_GPU
+// The CPU back end compiles the reduction for each instruction set, and chooses among them when it runs.
+void reduce_on_host(Team team, Operands operands, const ReduceCopyArgs& args, std::size_t bytes);
+#endif
 
 }  // namespace tutti::kernels

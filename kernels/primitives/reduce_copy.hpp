@@ -8,6 +8,7 @@
 
 #include "kernels/primitives/copy.hpp"
 #include "kernels/primitives/reduce_tile.hpp"
+#include "kernels/primitives/switch_sum.hpp"
 #if TUTTI_ON_GPU
 #include "kernels/primitives/sum.hpp"
 #endif
@@ -114,9 +115,6 @@ inline void reduce_runs(Team team, Operands operands, const ReduceCopyArgs& args
   });
 }
 
-// The CPU back end compiles reduce_runs for each instruction set, and chooses among them when it runs.
-void reduce_on_host(Team team, Operands operands, const ReduceCopyArgs& args, std::size_t bytes);
-
 template <bool Bulk>
 void reduce(Team team, Operands operands, const ReduceCopyArgs& args, std::size_t bytes) {
   reduce_on_host(team, operands, args, bytes);
@@ -131,6 +129,7 @@ int log2_of_warp_tile(const ReduceCopyArgs& /*args*/) {
 
 template <bool Bulk>
 TUTTI_INLINE void reduce_copy(Team team, Operands operands, const ReduceCopyArgs& args, std::size_t bytes) {
+  if (Bulk && operands.sources[0].is_multicast()) return sum_in_switch(team, operands, args, bytes);
   if (args.reduces) return reduce<Bulk>(team, operands, args, bytes);
   copy(team, operands, args, bytes);
 }

@@ -26,6 +26,11 @@ TUTTI_INLINE void round_into(Registers<typename Format::Bits, Elements>& result,
   }
 }
 
+// What to multiply a sum by, if an average is over a power of two.
+TUTTI_INLINE float exact_scale(const ReduceCopyArgs& args) {
+  return args.divides() ? bit_cast<float>((127 - lowest_bit(args.ranks)) << 23) : 1;
+}
+
 // The loads of `Batch` sources are in flight together. Unless it `Loops`, there are no more sources than
 // that, so no total outlives its pack, and an average is over a power of two, whose reciprocal is exact.
 template <class Format, int Batch, bool Loops>
@@ -41,7 +46,7 @@ TUTTI_INLINE void sum_packs(Team team, Operands operands, const ReduceCopyArgs& 
 
   Operand sources[Batch];
   if constexpr (!Loops) unrolled<Batch>([&](int s) { sources[s] = operands.sources[s]; });
-  const float scale = !Loops && args.divides() ? bit_cast<float>((127 - lowest_bit(args.ranks)) << 23) : 1;
+  const float scale = Loops ? 1 : exact_scale(args);
   Tiling::walk(team, body.begin / sizeof(Bits), body.end / sizeof(Bits), [&](std::size_t at, int left) {
     Value totals[kElements];
     unrolled<kElements>([&](int i) { totals[i] = Format::kNothing; });
@@ -114,8 +119,10 @@ TUTTI_INLINE void sum_wide(Team team, Operands operands, const ReduceCopyArgs& a
     for (int d = 0; d < args.destinations; ++d) {
       const Operand to = operands.destinations[d];
       unrolled<kDepth>([&](int group) {
-        if (is_inside(group))
-          *word_at(to, group) = std::uint64_t{result.words[2 * group + 1]} << 32 | result.words[2 * group];
+        const std::uint64_t word = std::uint64_t{result.words[2 * group + 1]} << 32 | result.words[2 * group];
+        if (!is_inside(group)) return;
+        if (to.is_multicast()) return multicast_word(word_at(to, group), word);
+        *word_at(to, group) = word;
       });
     }
   });

@@ -85,14 +85,26 @@ struct Packs {
       }
     }
 
+    template <DataType Type>
+    TUTTI_INLINE void load_sums(const Operand& from, std::size_t at, int left) {
+      TUTTI_UNROLL
+      for (int p = 0; p < kPacks; ++p) {
+        uint4 sums = {};
+        load_sum_of_packs<Type>(from.address + at * sizeof(T) + offset(p), sums, first_element(p), left);
+        put(p, sums);
+      }
+    }
+
     TUTTI_INLINE void store_aligned(const Operand& to, std::size_t at, int left) const {
       std::byte* first = to.address + at * sizeof(T);
+      if (to.is_multicast()) return multicast_packs(first, left);
       kHasStreamedAccess&& to.is_streamed ? store_packs<true>(first, left) : store_packs<false>(first, left);
     }
 
     // At any address, the words in the middle of a pack are stored whole.
     TUTTI_INLINE void store(const Operand& to, std::size_t at, int left) const {
       std::byte* first = to.address + at * sizeof(T);
+      if (to.is_multicast()) return multicast_packs(first, left);
       if (low_bits(first) % kPackBytes == 0) return store_packs<false>(first, left);
       const int head = static_cast<int>((0 - low_bits(first)) % 4);
       TUTTI_UNROLL
@@ -142,6 +154,10 @@ struct Packs {
       TUTTI_UNROLL
       for (int p = 0; p < kPacks; ++p)
         store_pack<IsStreamed>(first + offset(p), pack(p), first_element(p), left);
+    }
+    TUTTI_INLINE void multicast_packs(std::byte* first, int left) const {
+      TUTTI_UNROLL
+      for (int p = 0; p < kPacks; ++p) multicast_pack(first + offset(p), pack(p), first_element(p), left);
     }
 
     [[nodiscard]] TUTTI_INLINE uint4 pack(int p) const {
@@ -274,6 +290,9 @@ struct Runs {
     }
     void store(const Operand& to, std::size_t at, int left) const {
       const int bytes = left * int{sizeof(T)};
+      if constexpr (kHasMulticast) {
+        if (to.is_multicast()) return multicast_bytes(to.address + at * sizeof(T), data_, bytes);
+      }
       if (to.flag == 0) std::memcpy(to.address + at * sizeof(T), data_, unbounded(bytes));
       for (int i = 0; to.flag != 0 && i < bytes; i += kPacketData)
         to.store(at * sizeof(T) + i, load_packet_data(data_ + i, bytes - i), kPacketData);

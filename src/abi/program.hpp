@@ -104,6 +104,13 @@ enum class ZeroCopyMode : std::uint8_t {
   pull,  // they only read them, since a process may be stopped in the middle and go on much later
 };
 
+// What a collective has an NVSwitch do.
+enum class Multicast : std::uint8_t {
+  none,
+  results,  // one store takes a result to all ranks of the host
+  sums,     // that too, and one load returns the sum of their inputs
+};
+
 // One collective. Its data is cut into chunks, and each chunk into one share per channel.
 struct Work {
   const std::byte* input;
@@ -123,9 +130,10 @@ struct Work {
   ZeroCopyMode zero_copy;  // the same on every rank
   Reach input_reach;
   Reach output_reach;
-  std::uint16_t size;        // with the schedule or the segments that follow
-  std::uint8_t segments;     // of a fused all-reduce
-  std::uint8_t slice_shift;  // Algorithm::two_shot_simple fills this power of two less than a slot
+  std::uint16_t size;            // with the schedule or the segments that follow
+  std::uint8_t segments;         // of a fused all-reduce
+  std::uint8_t slice_shift : 4;  // Algorithm::two_shot_simple fills this power of two less than a slot
+  Multicast multicast : 4;       // the same on every rank
 };
 static_assert(sizeof(Work) == 64);
 
@@ -274,6 +282,8 @@ struct RingLLProgram {
 struct WordMove {
   std::uint64_t* to;
   const std::uint64_t* from;
+  // With `results`, `to` is a multicast address. With `sums`, `from` is one, of four float32.
+  Multicast multicast;
 };
 
 // Tries the paths to the peers. It needs no communicator, so its part is empty.

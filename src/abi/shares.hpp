@@ -40,6 +40,14 @@ constexpr bool has_fast_shots(int ranks, Collective collective, DataType type, O
   return op == Operator::sum || (op == Operator::avg && is_floating(type));
 }
 
+// Whether a switch can make such a reduction. It accumulates in float32, but rounds before an average is
+// divided. That is harmless only for a power of two, and in a type with the range of float32.
+constexpr bool has_switch_sum(int ranks, DataType type, Operator op) {
+  const bool has_full_range = type == DataType::float32 || type == DataType::bfloat16;
+  if (op == Operator::avg) return has_full_range && (ranks & (ranks - 1)) == 0;
+  return op == Operator::sum && (has_full_range || type == DataType::float16);
+}
+
 // Whether a rank uses its input, and its output.
 constexpr bool has_data(const Work& work, int sender) {
   return work.collective != Collective::broadcast || sender == work.root;

@@ -108,7 +108,7 @@ struct alignas(32) ChannelState {
   std::uint32_t calls;
   std::uint32_t hash;    // that the current call puts on the wire
   std::uint32_t moves;   // counts waits that ended
-  std::uint32_t epoch;   // counts direct calls
+  std::uint32_t epoch;   // counts direct calls, or between hosts the slices that it has multicast
   std::uint16_t item;    // after a yield: the call of the program to go on with,
   std::uint8_t phase;    // how far it had come (0: not begun),
   std::uint8_t status;   // bits of Status
@@ -162,20 +162,37 @@ class ProcessReader {
   ~ProcessReader() = default;
 };
 
+// A row of Tables::windows has words that are added to an address in a registered buffer. The first give each
+// rank's address for it, and the rank's own is 0 while the window is open. The last two are 0 unless the
+// buffer is bound to a multicast group. They give its place in the group, and its multicast address.
+inline constexpr int kMulticastPlaceWord = kMaxPeers;
+inline constexpr int kMulticastAddressWord = kMaxPeers + 1;
+inline constexpr int kWindowWords = kMaxPeers + 2;
+
+// Slots of which each rank of a host has a copy, all bound to one multicast group.
+struct MulticastSlots {
+  std::byte* all;  // their multicast address
+  std::byte* own;  // this rank's copy
+  // The rest is for schedules, in which each rank has a queue of slots for each channel.
+  std::uint32_t first;  // the offset of this rank's queues
+  std::uint32_t slot_bytes;
+  std::uint32_t slot_count;  // a power of two, and no fewer than a link has
+  std::uint32_t roles;       // a bit for each link with the rank's own host, the same in both directions
+};
+
 // Fixed at init.
 struct alignas(16) Tables {
   Control* control;
   const LinkEntry* directory;
   LinkState* links;
-  // Per registered buffer and rank: what to add to an address to get that rank's address for it. The
-  // rank's own entry is 0 while the window is open.
-  const std::uint64_t (*windows)[kMaxPeers];
+  const std::uint64_t (*windows)[kWindowWords];
   // By rank, or null if no stream waits on one.
   Doorbell* doorbells;
   std::uint32_t slot_bytes;
   std::uint32_t slot_count;  // for each pair of ranks; a power of two
   std::uint32_t area_bytes;  // of one channel in an arena
   std::byte* arenas[kMaxPeers];
+  MulticastSlots multicast;
 };
 
 // A range of the input and the matching range of the output.

@@ -9,7 +9,7 @@
 namespace tutti::kernels {
 
 // Changes with any layout or protocol in this folder.
-inline constexpr std::uint32_t kWireVersion = 4;
+inline constexpr std::uint32_t kWireVersion = 5;
 
 inline constexpr int kMaxChannels = 64;
 // The most ranks that the direct algorithms join, and the most peers that a block waits for at once.
@@ -66,9 +66,11 @@ static_assert(sizeof(Header) == 64);
 struct SlotHeader {
   // Of the communicator's collectives up to this one. It is 0 for a send, which has no place among them.
   std::uint32_t hash;
-  std::uint32_t bytes;    // in the slot, or kOffered
-  std::uint64_t label;    // of a transfer; in a collective, the proposal to fuse
-  std::uint64_t address;  // with kOffered
+  std::uint32_t bytes;  // in the slot, or kOffered
+  std::uint64_t label;  // of a transfer; in a collective, the proposal to fuse
+  // With kOffered. Otherwise, unless it is 0, the data is not in the slot but among the receiver's
+  // MulticastSlots, at this offset less 1.
+  std::uint64_t address;
 };
 
 // A transfer's label holds its size, the call that it belongs to, and its type. Both ends of a send and
@@ -101,9 +103,11 @@ enum class Offer : std::uint32_t {
   none,
   buffers,    // the peer may read and write the rank's input and output
   withdrawn,  // the rank has failed, and its buffers may be gone
+  multicast,  // the same as `buffers`, through the multicast group to which they are bound
 };
 
-// What the header of Algorithm::two_shot_simple says. The addresses are those that the reader uses.
+// What the header of Algorithm::two_shot_simple says. The addresses are those that the reader uses. For a
+// buffer that the call reaches by multicast, they are places in the group.
 struct OfferHeader {
   std::uint32_t hash;
   Offer offer;

@@ -12,7 +12,9 @@ if(TARGET tutti_cuda)
   find_path(TUTTI_CUDA_TYPEDEFS cudaTypedefs.h HINTS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
   add_test(NAME CudaImports COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/cuda_imports_test.py
     $<TARGET_FILE:tutti_cuda> ${TUTTI_CUDA_TYPEDEFS})
-  set_tests_properties(CudaImports PROPERTIES LABELS backend TIMEOUT 120)
+  get_target_property(folder tutti_cuda BINARY_DIR)
+  add_test(NAME CudaCode COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/cuda_code_test.py ${folder}/stages)
+  set_tests_properties(CudaImports CudaCode PROPERTIES LABELS backend SKIP_RETURN_CODE 77 TIMEOUT 120)
 endif()
 
 if(TARGET tutti_hip)

@@ -15,7 +15,8 @@ OLDEST_DRIVER = 12000
 
 def symbols(*options):
     listing = subprocess.run(["nm", *options, MODULE], check=True, capture_output=True, text=True).stdout
-    return [line.split()[-1] for line in listing.splitlines()]
+    # The module loads without those that are weak.
+    return [line.split()[-1] for line in listing.splitlines() if line.split()[-2] != "w"]
 
 
 def first_version(symbol):

@@ -53,7 +53,7 @@ class Doctor(Command):
 
     def test_describes_a_healthy_host_and_where_each_setting_came_from(self):
         conf = self.folder / "conf"
-        conf.write_text("\nNCCL_BUFFSIZE=1M\nNCCL_NVLS_ENABLE=1\n")
+        conf.write_text("\nNCCL_BUFFSIZE=1M\nNCCL_COLLNET_ENABLE=1\n")
         output, _ = self.finish(start("doctor", NCCL_CONF_FILE=conf))
         for line in [
             r"cpu +in use",
@@ -61,7 +61,7 @@ class Doctor(Command):
             r"Machine\n +\w",
             rf"NCCL_BUFFSIZE=1048576 \({conf}:2\)",
             r"TUTTI_BACKEND=cpu \(environment\)",
-            r"without effect: .*NCCL_NVLS_ENABLE",
+            r"without effect: .*NCCL_COLLNET_ENABLE",
             r"ok +collective: the all-reduce on 2 cpu ranks gave the right sums",
             r"Healthy",
         ]:

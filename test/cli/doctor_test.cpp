@@ -73,6 +73,22 @@ TEST(HostChecks, AllowWhatTheUserChoseAndWhatNothingNeeds) {
   EXPECT_TRUE(amiss(check_host(node, 1000)).starts_with("warning descriptors"));
 }
 
+TEST(HostChecks, SayWhatSumsInTheSwitchWouldGainUnlessTheSettingsDecideThat) {
+  Facts node = healthy_node();
+  node.gpus.assign(8, {.info = {.multicasts = true}});
+  const auto says = [&](const char* words) {
+    const std::vector<Finding> findings = check_host(node, 8);
+    return std::ranges::find(findings, "multicast", &Finding::check)->text.find(words) != std::string::npos;
+  };
+  EXPECT_TRUE(says("on 8 GPUs up to 1.56 times as fast"));
+  node.settings.nvls = NvlsChoice::with_sums;
+  EXPECT_TRUE(says("moves data and sums it"));
+  node.settings.reproducible = true;
+  EXPECT_TRUE(says("keeps sums out"));
+  node.gpus.resize(2);
+  EXPECT_TRUE(says("no NVSwitch"));
+}
+
 TEST(Reports, ShowEachGpuAndTheWayBetweenThem) {
   Report report{.facts = healthy_node()};
   report.facts.pairs[0].peer_access = false;

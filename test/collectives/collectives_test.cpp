@@ -150,12 +150,14 @@ TEST_P(Collectives, MatchTheReference) {
       configuration.name.substr(configuration.name.find('_') + 1) + variable("SUITE_SEED", "");
   const Plan plan{.in_rank_order = configuration.fold == Fold::in_rank_order,
                   .has_shots = has_shots(configuration),
+                  .switch_sums = configuration.environment.contains("NCCL_NVLS_ENABLE"),
                   .effort = effort_of(configuration),
                   .seed = hash_of(std::as_bytes(std::span(seed)))};
   const std::string wanted = variable("SUITE_SCENARIO", "");
 
   const Outcome outcome = run(make_job(), [&](Worker& worker) {
     Team team(worker, configuration.vendors.at(worker.rank()));
+    if (configuration.has_windows) team.register_arenas();
     run_scenarios(team, plan, wanted);
   });
   for (const std::string& text : configuration.logged) EXPECT_TRUE(outcome.logged(text)) << text;

@@ -117,6 +117,25 @@ Rows over_the_strict_plugin_with_gpu_direct() {
   };
 }
 
+// Other rows with three or more GPUs of an NVSwitch multicast too, but only their largest calls.
+Rows with_multicast() {
+  const Variable sums{"NCCL_NVLS_ENABLE", "1"};
+  Rows rows = {
+      {"3_processes_multicast", 3, processes, {kSimple, channels(2)}, in_rank_order, {"with multicast"}},
+      {"4_processes_multicast_sums", 4, processes, {kSimple, sums}, in_any_order, {"sums in the switch"}},
+      {"5_ranks_on_one_thread_multicast_sums_flags_pass_2_to_32", 5, one_thread, {kSimple, sums, flags_start_below(32)}, in_any_order, {"sums in the switch"}},
+      {"7_threads_multicast_ragged_hosts", 7, threads, {kTcp, {"NCCL_MAX_NCHANNELS", "2"}}, in_any_order, {"with multicast", "via NET/Socket"}, "aabbabb"},
+  };
+  for (Configuration row : Rows(rows.begin(), rows.end() - 1)) {
+    row.name += "_windows";
+    row.logged.emplace_back("have a multicast address");
+    row.environment["NCCL_DEBUG_SUBSYS"] = "INIT,REG";
+    row.has_windows = true;
+    rows.push_back(row);
+  }
+  return rows;
+}
+
 // With the plug-in whose file SUITE_NET_PLUGIN names. Its hosts have eth0, and a bridge br-1 that leads nowhere.
 Rows over_an_outside_plugin() {
   const char* file = std::getenv("SUITE_NET_PLUGIN");
@@ -240,6 +259,7 @@ Rows configurations() {
       add(on(vendor, rows()));
     if (is_simulated(vendor)) add(on(vendor, over_the_strict_plugin_with_gpu_direct()));
   }
+  if (is_simulated(Vendor::cuda)) add(on(Vendor::cuda, with_multicast()));
   add(on(Vendor::cpu, with_the_plans_of_a_gpu()));
   add(on(Vendor::cpu, in_containers()));
   add(on(Vendor::cpu, across_namespaces()));

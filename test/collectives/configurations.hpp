@@ -33,6 +33,7 @@ struct Configuration {
   Site site = Site::this_host;
   std::vector<Environment> rank_environments;  // by rank, or empty
   std::vector<gpu::Vendor> vendors;            // by rank
+  bool has_windows = false;                    // which hold all buffers
 };
 
 // Each name starts with a back end's, or with "mixed".

@@ -181,6 +181,7 @@ void inexact_results_are_the_same_on_every_rank_and_run(Suite& suite) {
       call.values = Values::wild;
       const std::uint64_t seed = suite.random.next();
       const std::uint64_t first = agreed_result(suite.team, call, seed);
+      if (suite.plan.switch_sums) continue;
       call.shifted = !call.shifted;
       EXPECT_EQ(agreed_result(suite.team, call, seed), first) << "runs differ in " << call.text();
     }

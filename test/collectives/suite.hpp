@@ -16,6 +16,7 @@ namespace tutti::test {
 struct Plan {
   bool in_rank_order = true;  // reductions fold ranks 0 to n - 1 and round once
   bool has_shots = true;      // small collectives travel as LL packets, straight to all peers
+  bool switch_sums = false;   // so a sum may differ between runs
   double effort = 1;          // the share of its calls that a scenario makes
   std::uint64_t seed = 0;
 };

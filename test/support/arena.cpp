@@ -26,6 +26,11 @@ Arena::Arena(gpu::Device& device, std::size_t bytes)
       image_(new std::byte[bytes + kGuardBytes]),
       found_(new std::byte[bytes + kGuardBytes]) {}
 
+std::span<std::byte> Arena::make_exportable() {
+  memory_ = device_.allocate(capacity_, gpu::MemoryKind::fine_grain);
+  return {memory_->data(), capacity_};
+}
+
 Buffer Arena::carve(std::size_t bytes, std::size_t shift, std::function<std::string()> name) {
   const std::size_t start = (used_ + kGuardBytes + kAlignment - 1) / kAlignment * kAlignment + shift;
   const std::size_t end = start + bytes + kGuardBytes;

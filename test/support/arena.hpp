@@ -33,6 +33,8 @@ class Arena {
 
   // The buffer starts `shift` bytes, less than 64, past an aligned address. `name` is for a report.
   Buffer carve(std::size_t bytes, std::size_t shift, std::function<std::string()> name);
+  // Moves an arena that has no buffers to memory that can be a symmetric window, and returns that.
+  std::span<std::byte> make_exportable();
   // Forgets every buffer.
   void clear();
 

@@ -108,6 +108,16 @@ void Team::connect_in_turn() {
   worker_.barrier();
 }
 
+ncclWindow_t Team::register_arenas() {
+  std::vector<ncclWindow_t> windows(ranks_.size());
+  together([&](Rank& rank) {
+    const std::span<std::byte> bytes = rank.arena.make_exportable();
+    TUTTI_MUST(ncclCommWindowRegister(rank.comms.front(), bytes.data(), bytes.size(),
+                                      &windows.at(rank.index - worker_.rank()), NCCL_WIN_COLL_SYMMETRIC));
+  });
+  return windows.front();
+}
+
 void Team::together(const std::function<void(Rank&)>& enqueue) {
   if (ranks_.size() == 1) return enqueue(ranks_.front());
   in_group([&] {

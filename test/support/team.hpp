@@ -59,6 +59,8 @@ class Team : Immovable {
 
   // Collective: gives every rank one more communicator.
   void connect();
+  // Collective: makes each arena a window of the first communicator. Returns the first rank's window.
+  ncclWindow_t register_arenas();
   // Calls `enqueue` for each rank, in a group if there are several.
   void together(const std::function<void(Rank&)>& enqueue);
   // Waits for this worker's streams, and fails if a communicator has.

@@ -34,6 +34,10 @@ if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
   list(APPEND flags --compress-mode=speed)
 endif()
 
+# A test reads the PTX.
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/stages)
+list(APPEND flags --keep --keep-dir=${CMAKE_CURRENT_BINARY_DIR}/stages)
+
 set(source ${PROJECT_SOURCE_DIR}/kernels/kernel.cu)
 set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/kernel.fatbin)
 add_custom_command(OUTPUT ${fatbin} DEPENDS ${source} DEPFILE ${fatbin}.d VERBATIM COMMENT "Compiling the kernel for CUDA"

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "abi/entry.hpp"
+#include "backend/cuda/multicast.hpp"
 #include "backend/shared/vendor.hpp"
 
 namespace tutti::vendor {
@@ -102,6 +103,7 @@ gpu::DeviceInfo describe(int ordinal) {
   info.fine_grain_frees_at_once = true;
   info.aliases_memory =
       attribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, ordinal) != 0;
+  info.multicasts = info.aliases_memory && has_multicast(ordinal);
   // Where the CPU reaches the GPU by a coherent link, news of a write takes another way than the NIC's data.
   info.orders_nic_writes =
       attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING, ordinal) >=

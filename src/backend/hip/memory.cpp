@@ -74,4 +74,9 @@ Pages retain_pages(const void* /*address*/) {
   fail(Status::invalid_usage, "an application's memory cannot be shared on AMD GPUs");
 }
 
+std::unique_ptr<gpu::Multicast> open_multicast(int /*ordinal*/, std::size_t /*bytes*/, int /*devices*/,
+                                               const gpu::MemoryHandle* /*handle*/) {
+  fail(Status::invalid_usage, "AMD's GPUs have no multicast");
+}
+
 }  // namespace tutti::vendor

@@ -97,6 +97,16 @@ class Device final : public gpu::Device {
     return reserve_range(ordinal_, bytes);
   }
 
+  std::unique_ptr<gpu::Multicast> create_multicast(std::size_t bytes, int devices) override {
+    const Unrestricted unrestricted(ordinal_);
+    return open_multicast(ordinal_, bytes, devices, nullptr);
+  }
+
+  std::unique_ptr<gpu::Multicast> import_multicast(const gpu::MemoryHandle& handle, int devices) override {
+    const Unrestricted unrestricted(ordinal_);
+    return open_multicast(ordinal_, handle.bytes, devices, &handle);
+  }
+
   std::unique_ptr<gpu::Memory> map_host(void* address, std::size_t bytes) override {
     const Unrestricted unrestricted(ordinal_);
     return vendor::map_host(ordinal_, address, bytes);

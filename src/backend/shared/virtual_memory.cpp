@@ -20,14 +20,6 @@ std::size_t in_whole_pages(int ordinal, std::size_t bytes) {
   return ((bytes == 0 ? 0 : bytes - 1) / unit + 1) * unit;
 }
 
-Pages import_pages(const gpu::MemoryHandle& handle) {
-  void* number = reinterpret_cast<void*>(
-      static_cast<std::intptr_t>(handle.descriptor.get()));  // NOLINT(performance-no-int-to-ptr)
-  Pages pages{};
-  check(GPU(MemImportFromShareableHandle)(&pages, number, kDescriptorHandle), "import a peer's memory");
-  return pages;
-}
-
 // Several mappings may share their pages, and different threads end them. Each therefore keeps a reference to
 // the pages until it is unmapped, and only one ends at a time, so the driver sees a single last user.
 struct Mapping {
@@ -201,6 +193,14 @@ gpu::MemoryHandle export_pages(Pages pages, std::size_t bytes) {
   check(GPU(MemExportToShareableHandle)(&number, pages, kDescriptorHandle, 0), "share device memory");
   fcntl(number, F_SETFD, FD_CLOEXEC);
   return {bytes, {}, Descriptor(number)};
+}
+
+Pages import_pages(const gpu::MemoryHandle& handle) {
+  void* number = reinterpret_cast<void*>(
+      static_cast<std::intptr_t>(handle.descriptor.get()));  // NOLINT(performance-no-int-to-ptr)
+  Pages pages{};
+  check(GPU(MemImportFromShareableHandle)(&pages, number, kDescriptorHandle), "import a peer's memory");
+  return pages;
 }
 
 void give_access(void* address, std::size_t bytes, int ordinal) {

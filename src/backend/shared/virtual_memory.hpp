@@ -15,6 +15,7 @@ std::unique_ptr<gpu::Memory> import_virtual(int ordinal, const gpu::MemoryHandle
 std::unique_ptr<gpu::AddressRange> reserve_range(int ordinal, std::size_t bytes);
 
 gpu::MemoryHandle export_pages(Pages pages, std::size_t bytes);
+Pages import_pages(const gpu::MemoryHandle& handle);
 void give_access(void* address, std::size_t bytes, int ordinal);
 
 }  // namespace tutti::vendor

@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "bootstrap/net/obstacle.hpp"
 #include "gpu/loader.hpp"
+#include "schedule/multicast.hpp"
 
 namespace tutti::cli::doctor {
 namespace {
@@ -172,6 +173,29 @@ void check_fine_grain(Check check, const Facts& facts) {
   check.otherwise(Verdict::ok, "every GPU has memory that stays coherent while a kernel runs");
 }
 
+// A GPU sends an all-reduce's bytes 2 (n - 1) / n times, or with sums in the switch (n + 1) / n times.
+void check_multicast(Check check, const Facts& facts) {
+  const Settings& settings = facts.settings;
+  const auto gpus =
+      std::ranges::count_if(facts.gpus, [](const GpuFacts& gpu) { return gpu.info.multicasts; });
+  if (gpus < schedule::kFewestMulticastRanks)
+    return check.add(Verdict::skipped, "no NVSwitch here offers it");
+  if (settings.nvls == NvlsChoice::never) return check.add(Verdict::skipped, "NCCL_NVLS_ENABLE=0");
+  if (!settings.algorithm.allows(Collective::all_reduce, AlgorithmChoice::nvls))
+    return check.add(Verdict::skipped, "NCCL_ALGO leaves out NVLS");
+  if (settings.reproducible)
+    return check.add(Verdict::ok, "the switch moves data, and TUTTI_REPRODUCIBLE=1 keeps sums out of it");
+  if (settings.nvls == NvlsChoice::with_sums)
+    return check.add(Verdict::ok,
+                     "the switch moves data and sums it, so a sum's bits may differ between runs");
+  check.add(
+      Verdict::ok,
+      fmt::format("the switch moves data. With NCCL_NVLS_ENABLE=1 it would also sum, which by the bytes on "
+                  "NVLink makes a large all-reduce on {} GPUs up to {:.2f} times as fast, but its bits may "
+                  "then differ between runs",
+                  gpus, 2.0 * static_cast<double>(gpus - 1) / static_cast<double>(gpus + 1)));
+}
+
 void check_gpu_direct(Check check, const Facts& facts) {
   bool tried = false;
   for (const GpuFacts& gpu : facts.gpus) {
@@ -247,6 +271,7 @@ std::vector<Finding> check_host(const Facts& facts, int ranks) {
   check_descriptors({findings, "descriptors"}, facts, ranks);
   check_peer_access({findings, "peer access"}, facts);
   check_fine_grain({findings, "fine-grain memory"}, facts);
+  check_multicast({findings, "multicast"}, facts);
   check_gpu_direct({findings, "GPUDirect"}, facts);
   return findings;
 }

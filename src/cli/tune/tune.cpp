@@ -38,8 +38,9 @@ std::uint64_t count_bytes(const Cell& cell) { return cell.count * size_of(cell.t
 
 // These spellings win over any other, and over a tune file.
 Environment forcing(Choice choice) {
-  if (choice == Choice::one_shot) return {{"TUTTI_ALGO", "Direct"}, {"TUTTI_ONE_SHOT_BYTES", "1G"}};
-  if (choice == Choice::two_shot) return {{"TUTTI_ALGO", "Direct"}, {"TUTTI_ONE_SHOT_BYTES", "0"}};
+  if (choice == Choice::one_shot) return {{"TUTTI_ALGO", "Direct,NVLS"}, {"TUTTI_ONE_SHOT_BYTES", "1G"}};
+  if (choice == Choice::two_shot) return {{"TUTTI_ALGO", "Direct,NVLS"}, {"TUTTI_ONE_SHOT_BYTES", "0"}};
+  if (choice == Choice::hierarchical) return {{"TUTTI_ALGO", "Hierarchical,NVLS"}};
   return {{"TUTTI_ALGO", traits_of(choice).name}};
 }
 

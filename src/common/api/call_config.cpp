@@ -32,7 +32,7 @@ constexpr std::array<NamedAlgorithm, 13> kNamedAlgorithms{{
     {"COLLNET_CHAIN_SIMPLE", AlgorithmChoice::automatic},
     {"COLLNETDIRECT", AlgorithmChoice::automatic},
     {"COLLNETCHAIN", AlgorithmChoice::automatic},
-    {"NVLS_SIMPLE", AlgorithmChoice::automatic},
+    {"NVLS_SIMPLE", AlgorithmChoice::nvls},
     {"NVLSTREE_SIMPLE", AlgorithmChoice::automatic},
     {"PAT_SIMPLE", AlgorithmChoice::automatic},
 }};
@@ -42,8 +42,9 @@ constexpr ChoiceSet only(AlgorithmChoice choice) { return Hint<AlgorithmChoice>(
 // Tutti's algorithms for the collective.
 ChoiceSet algorithms_for(Collective collective) {
   if (is_made_of_transfers(collective)) return only(AlgorithmChoice::direct);
-  const ChoiceSet everywhere =
-      only(AlgorithmChoice::direct) | only(AlgorithmChoice::ring) | only(AlgorithmChoice::hierarchical);
+  const ChoiceSet everywhere = only(AlgorithmChoice::direct) | only(AlgorithmChoice::ring) |
+                               only(AlgorithmChoice::hierarchical) |
+                               (collective != Collective::reduce ? only(AlgorithmChoice::nvls) : 0);
   const bool has_one_chunk = collective == Collective::all_reduce || has_root(collective);
   return has_one_chunk ? everywhere | only(AlgorithmChoice::tree) : everywhere;
 }

@@ -31,6 +31,7 @@ ncclConfig_t widened(const ncclConfig_t* given) {
   copy_field(config.netName, config, given);
   copy_field(config.commName, config, given);
   copy_field(config.CTAPolicy, config, given);
+  copy_field(config.nvlsHostMode, config, given);
   return config;
 }
 
@@ -51,6 +52,8 @@ Config Config::parse(const ncclConfig_t* given, const Config& fallback) {
                 .max_channels = channels_of(raw.maxCTAs, "config.maxCTAs"),
                 // The policy is a hint, so one that NCCL does not define counts as the default.
                 .wants_no_blocks = (raw.CTAPolicy & ~NCCL_CTA_POLICY_EFFICIENCY) == NCCL_CTA_POLICY_ZERO,
+                .avoids_multicast = raw.nvlsHostMode == ncclNvlsHostModeDisable ||
+                                    raw.nvlsHostMode == ncclNvlsHostModeDisableTransport,
                 .net = raw.netName != nullptr ? raw.netName : "",
                 .name = raw.commName != nullptr ? raw.commName : ""};
   if (config.max_channels != 0) check_at_least(config.max_channels, config.min_channels, "config.maxCTAs");
@@ -70,6 +73,7 @@ Settings Config::applied_to(Settings settings) const {
   const bool is_zero =
       settings.cta_policy == CtaPolicy::automatic ? wants_no_blocks : settings.cta_policy == CtaPolicy::zero;
   settings.cta_policy = is_zero ? CtaPolicy::zero : CtaPolicy::standard;
+  if (avoids_multicast) settings.nvls = NvlsChoice::never;
   if (settings.net.empty()) settings.net = net;
   return settings;
 }

@@ -13,6 +13,7 @@ struct Config {
   int min_channels = 0;  // 0 is unset
   int max_channels = 0;
   bool wants_no_blocks = false;
+  bool avoids_multicast = false;
   std::string net;
   std::string name;
 

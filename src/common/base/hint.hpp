@@ -33,6 +33,12 @@ class Hint {
     return std::has_single_bit(set) ? static_cast<Choice>(std::bit_width(set)) : Choice::automatic;
   }
 
+  [[nodiscard]] constexpr Hint without(Choice choice) const {
+    Hint rest = *this;
+    for (ChoiceSet& set : rest.sets_) set &= ~set_of(choice);
+    return rest;
+  }
+
   // The choice that is forced on every collective, or `automatic`.
   constexpr operator Choice() const {  // NOLINT(google-explicit-constructor)
     const Choice choice = forced(Collective::all_reduce);

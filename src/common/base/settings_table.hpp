@@ -37,11 +37,13 @@
     nccl("PROFILER_PLUGIN"), "The profiler plug-in, in place of `libnccl-profiler.so`.")                     \
                                                                                                              \
   X(Hint<AlgorithmChoice>, algorithm, {},                                                                    \
-    HintList<AlgorithmChoice>("Direct|Ring|Tree|Hierarchical",                                               \
-                              "CollNet|CollNetDirect|CollNetChain|NVLS|NVLSTree|PAT"),                       \
+    HintList<AlgorithmChoice>("Direct|Ring|Tree|Hierarchical|NVLS",                                          \
+                              "CollNet|CollNetDirect|CollNetChain|NVLSTree|PAT"),                            \
     nccl("ALGO"), "The algorithms to choose from.")                                                          \
   X(Hint<ProtocolChoice>, protocol, {}, HintList<ProtocolChoice>("LL|Simple", "LL128"),                      \
     nccl("PROTO"), "The protocols to choose from.")                                                          \
+  X(NvlsChoice, nvls, NvlsChoice::without_sums, Word<NvlsChoice>("0|1|2"),                                   \
+    nccl("NVLS_ENABLE"), "Whether an NVSwitch multicasts. With 1 it also sums, in an order that may vary.")  \
   X(std::int64_t, buffer_bytes, 0, Bytes(0, kGiB),                                                           \
     nccl("BUFFSIZE"), "The buffer between two ranks, for each channel. 0 chooses.")                          \
   X(std::int64_t, one_shot_bytes, -1, Bytes(-1, kGiB),                                                       \

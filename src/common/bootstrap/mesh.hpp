@@ -40,6 +40,7 @@ struct Member {
 // Keeps the messages of a mesh's users apart.
 enum class Topic : std::uint8_t {
   arena,
+  multicast,
   link,
   watchdog,
   meeting,

@@ -19,10 +19,13 @@ ActiveRank::ActiveRank(std::unique_ptr<bootstrap::Mesh> joined, gpu::Device& own
   make_state(observer->first_stopwatch());
   watchdog = std::make_unique<Watchdog>(*this, *observer);
   connect_early();
-  log::info(log::Subsystem::init, "Tutti {}: rank {} of {} on {} device {} ({}), {} channels, {}{}",
+  log::info(log::Subsystem::init, "Tutti {}: rank {} of {} on {} device {} ({}), {} channels, {}{}{}",
             TUTTI_VERSION_TEXT, rank, layout().ranks, gpu::name_of(device.info().vendor),
             device.info().ordinal, device.info().name, layout().channels,
             layout().direct ? "all peers mapped" : "over links",
+            layout().multicast == kernels::Multicast::sums ? ", with multicast and sums in the switch"
+            : multicast                                    ? ", with multicast"
+                                                           : "",
             links->waits_in_stream() ? ", waiting in the stream" : "");
 }
 

@@ -11,6 +11,7 @@
 #include "bootstrap/together.hpp"
 #include "comm/active_rank.hpp"
 #include "comm/monitor/watchdog.hpp"
+#include "transport/multicast/multicast.hpp"
 #include "transport/staging/staging.hpp"
 #include "transport/symmetric/symmetric_memory.hpp"
 
@@ -43,6 +44,7 @@ Position position_of(const ActiveRank& rank) {
 std::vector<transport::Links::Allocation> allocations_of(const ActiveRank& rank) {
   std::vector<transport::Links::Allocation> all = rank.links->allocations();
   if (gpu::Memory* scratch = rank.launch_memory.scratch_memory()) all.push_back({scratch});
+  if (rank.multicast) all.push_back({&rank.multicast->own_slots()});
   return all;
 }
 
@@ -138,6 +140,7 @@ void Suspension::save() {
 }
 
 void Suspension::release() {
+  if (rank_.multicast) rank_.multicast->unbind_slots();
   for (const auto& [memory, state] : allocations_of(rank_)) {
     if (memory->is_releasable()) memory->release();
   }
@@ -148,6 +151,7 @@ void Suspension::restore() const {
     if (memory->is_releasable()) rank_.device.restore(*memory);
   }
   for (const auto& [address, bytes] : saved_) rank_.device.copy_now(address, bytes.data(), bytes.size());
+  if (rank_.multicast) rank_.multicast->bind_slots();
 }
 
 }  // namespace tutti::comm

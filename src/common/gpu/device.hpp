@@ -43,6 +43,7 @@ struct DeviceInfo {
   bool fine_grain = true;                 // it can allocate MemoryKind::fine_grain
   bool fine_grain_frees_at_once = false;  // without waiting for kernels, as plain device memory does
   bool aliases_memory = false;            // it has AddressRange::alias
+  bool multicasts = false;                // it can join a Multicast
   bool plain_is_coherent = true;          // with peers' kernels, so they may use the application's buffers
   bool freeing_blocks_calls = false;      // a free that waits for kernels keeps other threads from enqueuing
   bool stream_waits = true;               // its streams can wait on a value in mapped host memory
@@ -112,6 +113,24 @@ class AddressRange : Immovable {
   }
   // Undoes each `alias` within the bytes.
   virtual void unalias(std::size_t /*offset*/, std::size_t /*bytes*/) noexcept {}
+};
+
+// A multicast object of an NVSwitch, as one device sees it. A kernel's store to one of its addresses reaches
+// the memory that each device has bound there, and a load can add up all those.
+class Multicast : Immovable {
+ public:
+  virtual ~Multicast() = default;
+  [[nodiscard]] virtual std::size_t size() const = 0;
+  // What is bound starts and ends at a multiple of this.
+  [[nodiscard]] virtual std::size_t page_bytes() const = 0;
+  [[nodiscard]] virtual MemoryHandle share() const = 0;
+  // Adds the device for good. The other methods would block until all devices have joined.
+  virtual void join() = 0;
+  // Returns the first of its addresses.
+  virtual std::byte* map() = 0;
+  // Binds a whole allocation in virtual memory that can be shared.
+  virtual void bind(std::size_t offset, const Memory& memory) = 0;
+  virtual void unbind(std::size_t offset, std::size_t bytes) noexcept = 0;
 };
 
 enum class PointerKind {
@@ -189,6 +208,13 @@ class Device : Immovable {
   virtual void restore(Memory& memory) { memory.restore(); }
   virtual std::unique_ptr<Memory> import(const MemoryHandle& handle) = 0;
   virtual std::unique_ptr<AddressRange> reserve_addresses(std::size_t bytes) = 0;
+  // One of the devices makes the object, of at least so many bytes, and the others import it.
+  virtual std::unique_ptr<Multicast> create_multicast(std::size_t /*bytes*/, int /*devices*/) {
+    fail(Status::invalid_usage, "this back end has no multicast");
+  }
+  virtual std::unique_ptr<Multicast> import_multicast(const MemoryHandle& /*handle*/, int /*devices*/) {
+    fail(Status::invalid_usage, "this back end has no multicast");
+  }
   // Page-locks whole pages of host memory and maps them into every device of the vendor.
   virtual std::unique_ptr<Memory> map_host(void* address, std::size_t bytes) = 0;
   [[nodiscard]] virtual PointerKind classify(const void* address) = 0;

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "abi/wire.hpp"
+#include "abi/program.hpp"
 #include "base/settings.hpp"
 #include "schedule/tuning.hpp"
 
@@ -53,6 +53,8 @@ struct CommLayout {
   std::uint32_t step_slot_bytes = 0;
   // The blocks of two such communicators fit the GPUs even if each takes a whole multiprocessor.
   bool has_wide_blocks = false;
+  // The most that a call may have the switch do. It is known only once the ranks have tried that.
+  kernels::Multicast multicast = kernels::Multicast::none;
 
   // What each channel takes of an arena for the direct algorithms.
   [[nodiscard]] std::uint32_t area_bytes() const {

@@ -45,7 +45,8 @@ PeerInfo describe_device(const gpu::Device& device, const Settings& settings) {
                      .vendor = info.vendor,
                      .polls_own_memory = memory::polled_kind(device, settings).has_value(),
                      .stream_waits = info.stream_waits,
-                     .aliases_memory = info.aliases_memory};
+                     .aliases_memory = info.aliases_memory,
+                     .multicasts = info.multicasts};
   info.pci_id.copy(peer_info.pci_id.data(), peer_info.pci_id.size());
   return peer_info;
 }

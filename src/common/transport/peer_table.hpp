@@ -21,10 +21,12 @@ struct PeerInfo {
   std::uint8_t polls_own_memory = 0;  // else peers may write only to host memory
   std::uint8_t stream_waits = 0;
   std::uint8_t aliases_memory = 0;
+  std::uint8_t multicasts = 0;
+  std::array<std::uint8_t, 3> unused{};
 
   [[nodiscard]] std::string_view pci() const;
 };
-static_assert(sizeof(PeerInfo) == 44);
+static_assert(sizeof(PeerInfo) == 48);
 
 enum class Path : std::uint8_t { self, peer_access, shared_memory, network };
 inline constexpr std::size_t kPaths = 4;

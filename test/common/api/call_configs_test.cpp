@@ -130,9 +130,9 @@ TEST(CallConfigs, SayWhenTheSelectionCannotBeMet) {
     ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
     config.algSelection = "Ring";
     EXPECT_THAT(log_of(all_reduce, world, &config), testing::HasSubstr("WARN AllReduce takes Direct"));
-    config.algSelection = "NVLS";
+    config.algSelection = "PAT";
     std::vector<int> values(kConfigCount);
-    EXPECT_REFUSED(all_reduce.make(values.data(), values.data(), world[0], &config), "algSelection \"NVLS\"");
+    EXPECT_REFUSED(all_reduce.make(values.data(), values.data(), world[0], &config), "algSelection \"PAT\"");
     config.forceAlgSelection = 0;
     EXPECT_THAT(log_of(all_reduce, world, &config), testing::HasSubstr("Algo Direct"));
   });

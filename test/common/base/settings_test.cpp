@@ -179,11 +179,12 @@ TEST_F(SettingsTest, NumbersAreReadExactlyOrRefused) {
 }
 
 TEST_F(SettingsTest, HintsTakeListsInversionsAndFunctions) {
-  expect_readings("NCCL_ALGO", {"Ring", "RING,", "ring,NVLS", "^direct,tree,hierarchical"}, "Ring");
-  expect_readings("NCCL_ALGO", {"^NVLS", "^CollNetDirect,NVLSTree", "auto"}, "auto");
+  expect_readings("NCCL_ALGO", {"Ring", "RING,", "ring,PAT", "^direct,tree,hierarchical,nvls"}, "Ring");
+  expect_readings("NCCL_ALGO", {"^PAT", "^CollNetDirect,NVLSTree", "auto"}, "auto");
+  expect_readings("NCCL_ALGO", {"^NVLS", "^NVLS,NVLSTree"}, "Direct,Ring,Tree,Hierarchical");
   expect_readings("NCCL_ALGO", {"tree, ring"}, "Ring,Tree");
   expect_readings("NCCL_ALGO", {"ring;allreduce:tree", "ring ; all_reduce : tree;"}, "Ring;AllReduce:Tree");
-  expect_readings("NCCL_ALGO", {"NVLS", "bogus", "ring,bogus", "^", ";", "reduce:", "sum:ring", "ring;tree"},
+  expect_readings("NCCL_ALGO", {"PAT", "bogus", "ring,bogus", "^", ";", "reduce:", "sum:ring", "ring;tree"},
                   kRefused);
   expect_readings("NCCL_PROTO", {"^LL128", "LL,LL128,Simple"}, "auto");
   expect_readings("NCCL_PROTO", {"^LL,LL128"}, "Simple");
@@ -239,11 +240,11 @@ TEST_F(SettingsTest, ThreadsThatReadAtOnceAgreeAndWarnOnce) {
 }
 
 TEST_F(SettingsTest, InfoListsWhatHasNoEffect) {
-  save(path(".nccl.conf"), "NCCL_NVLS_ENABLE=0\nNCCL_CUMEM_ENABLE=0\nNCCL_IB_SL=1");
+  save(path(".nccl.conf"), "NCCL_COLLNET_ENABLE=0\nNCCL_CUMEM_ENABLE=0\nNCCL_IB_SL=1");
   set("NCCL_CUMEM_ENABLE", "1");
   set("NCCL_DEBUG", "info");
   const Printed printed = printed_by_read();
-  EXPECT_THAT(printed.out, HasSubstr("without effect in Tutti: NCCL_CUMEM_ENABLE NCCL_NVLS_ENABLE\n"));
+  EXPECT_THAT(printed.out, HasSubstr("without effect in Tutti: NCCL_COLLNET_ENABLE NCCL_CUMEM_ENABLE\n"));
   EXPECT_EQ(printed.err, "");
 }
 

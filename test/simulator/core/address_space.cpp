@@ -5,6 +5,8 @@
 #include <map>
 #include <mutex>
 
+#include "simulator/core/memory.hpp"
+
 namespace tutti::simulator {
 namespace {
 
@@ -23,6 +25,8 @@ AddressSpace& space() {
 bool is_peers(int gpu, const Region& region) { return !region.is_on_host() && region.owner != gpu; }
 
 }  // namespace
+
+bool Region::is_multicast() const { return pages && pages->facts.team != 0; }
 
 bool add_region(Region region) {
   const std::lock_guard lock(space().mutex);
@@ -62,6 +66,7 @@ void enable_peer_access(int gpu, int peer) {
 }
 
 bool may_use(int gpu, const Region& region) {
+  if (region.is_multicast()) return false;
   return (region.users & only(gpu)) != 0 ||
          (region.kind == Region::plain && (space().peers[gpu] & only(region.owner)) != 0);
 }
@@ -93,6 +98,7 @@ std::string Translator::explain(std::uintptr_t address, std::size_t bytes) const
   const std::optional<Region> region = region_at(address);
   const std::string where =
       !region                   ? "which is not mapped for any GPU"
+      : region->is_multicast()  ? "which is a multicast address"
       : !may_use(gpu_, *region) ? fmt::format("in memory of GPU {} that it was not granted", region->owner)
       : address + bytes > region->end() ? "past the end of an allocation"
                                         : fmt::format("in cached memory of GPU {}", region->owner);

@@ -38,6 +38,7 @@ struct Region {
   std::shared_ptr<Pages> pages;
 
   [[nodiscard]] bool is_on_host() const { return kind >= pinned; }
+  [[nodiscard]] bool is_multicast() const;
   [[nodiscard]] std::uintptr_t end() const { return base + bytes; }
 };
 
@@ -54,6 +55,7 @@ std::optional<Region> region_at(std::uintptr_t address);
 void set_user(std::uintptr_t base, int gpu, bool is_allowed);
 
 void enable_peer_access(int gpu, int peer);
+// With ordinary loads, stores and copies.
 bool may_use(int gpu, const Region& region);
 
 // Checks the accesses of one launch. It remembers the last few regions, until one is withdrawn.

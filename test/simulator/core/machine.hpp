@@ -41,6 +41,7 @@ enum class Code : int {
   illegal_instruction = 715,
   not_permitted = 800,
   not_supported = 801,
+  system_not_ready = 802,
   system_driver_mismatch = 803,
   capture_unsupported = 900,
   capture_invalidated = 901,

@@ -207,18 +207,24 @@ void close_plain(const void* address) {
 
 std::uint64_t number_of(const Pages& pages) { return inode_of(pages.file); }
 
-// The facts follow the pages in their file, for importers.
-PagesHandle create_pages(Pages::Facts facts) {
+// The facts come last in the file, for importers.
+PagesHandle create_file(Pages::Facts facts, std::size_t file_bytes) {
   require(!has_fault("old-driver"), Code::not_supported);
   require(facts.bytes > 0 && facts.bytes % kGranularity == 0, Code::invalid_value);
-  std::shared_ptr<void> charged = charge(facts.owner, facts.bytes);
-  Pages pages = {make_file(facts.bytes), facts, std::move(charged)};
-  require(::pwrite(pages.file.get(), &facts, sizeof facts, static_cast<off_t>(facts.bytes)) == sizeof facts,
+  Pages pages = {make_file(file_bytes), facts};
+  require(::pwrite(pages.file.get(), &facts, sizeof facts, static_cast<off_t>(file_bytes)) == sizeof facts,
           Code::out_of_memory);
-  void* start = map(nullptr, kPageBytes, kReadWrite, MAP_SHARED, pages.file.get());
+  return new std::shared_ptr(std::make_shared<Pages>(std::move(pages)));
+}
+
+PagesHandle create_pages(Pages::Facts facts) {
+  std::shared_ptr<void> charged = charge(facts.owner, facts.bytes);
+  PagesHandle pages = create_file(facts, facts.bytes);
+  (*pages)->charge = std::move(charged);
+  void* start = map(nullptr, kPageBytes, kReadWrite, MAP_SHARED, (*pages)->file.get());
   scribble(start, facts.bytes);
   ::munmap(start, kPageBytes);
-  return new std::shared_ptr(std::make_shared<Pages>(std::move(pages)));
+  return pages;
 }
 
 void release_pages(PagesHandle pages) {
@@ -290,7 +296,7 @@ void map_pages(void* address, std::size_t bytes, PagesHandle pages) {
   require(add_region(
               {address_of(address), bytes, Region::mapped, facts.owner, 0, facts.is_coherent, 0, 0, *pages}),
           Code::invalid_value);
-  map(address, bytes, kReadWrite, MAP_SHARED, (*pages)->file.get());
+  if (facts.team == 0) map(address, bytes, kReadWrite, MAP_SHARED, (*pages)->file.get());
 }
 
 void unmap_pages(void* address, std::size_t bytes) {

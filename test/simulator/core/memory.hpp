@@ -48,11 +48,14 @@ struct Pages {
     int owner;
     bool is_coherent;
     bool is_shareable;
+    // Unless it is 0, they are a multicast object for so many GPUs, which has no memory of its own.
+    int team = 0;
   };
 
   Descriptor file;
   Facts facts{};
   std::shared_ptr<void> charge;  // against free_bytes
+  std::shared_ptr<void> table;   // of a multicast object
 };
 
 // What the API's handles point to.
@@ -61,6 +64,8 @@ using PagesHandle = std::shared_ptr<Pages>*;
 // No other pages that exist have the same number.
 std::uint64_t number_of(const Pages& pages);
 PagesHandle create_pages(Pages::Facts facts);
+// The same with a file of zeros, and no charge.
+PagesHandle create_file(Pages::Facts facts, std::size_t file_bytes);
 void release_pages(PagesHandle pages);
 PagesHandle retain_pages(const void* address);
 int export_pages(PagesHandle pages);

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "simulator/core/address_space.hpp"
+#include "simulator/cuda/multicast.hpp"
 
 namespace tutti::simulator {
 namespace {
@@ -40,6 +41,8 @@ int attribute_of(CUdevice_attribute which) {
       return has_fault("old-driver") ? 0 : 1;
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING:
       return CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
+    case CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED:
+      return has_multicast() ? 1 : 0;
     case CU_DEVICE_ATTRIBUTE_MEM_SYNC_DOMAIN_COUNT:
       return 4;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:

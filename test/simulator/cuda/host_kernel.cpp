@@ -7,10 +7,14 @@
 #include <csetjmp>
 #include <cstdint>
 #include <cstdlib>
+#include <string>
+#include <utility>
 
 #include "base/backoff.hpp"
+#include "kernels/platform/platform.hpp"
 #include "simulator/core/address_space.hpp"
 #include "simulator/core/device.hpp"
+#include "simulator/cuda/multicast.hpp"
 
 // The linker gives these names to the start and the end of this library.
 extern "C" __attribute__((visibility("hidden"))) const char __ehdr_start[], _end[];
@@ -54,6 +58,19 @@ bool check(const volatile void* pointer, std::size_t bytes) {
   std::longjmp(launch->at_fault, 1);  // NOLINT(cert-err52-cpp)
 }
 
+// `access` returns why it faults, or nothing.
+template <class Access>
+void through_switch(Access access) {
+  Running* launch = std::exchange(running, nullptr);
+  if (const std::string why = access(launch->its_device.gpu()); !why.empty()) {
+    launch->its_device.fault(Code::illegal_address, why);
+  } else {
+    running = launch;
+    return;
+  }
+  std::longjmp(launch->at_fault, 1);  // NOLINT(cert-err52-cpp)
+}
+
 void run_passes(Grid& grid, Running& launch) {
   if (setjmp(launch.at_fault) != 0) return;  // NOLINT(cert-err52-cpp)
   for (Backoff backoff; !launch.its_device.has_faulted();) {
@@ -87,6 +104,17 @@ void run_kernel(int gpu, const std::vector<std::byte>& program, int blocks) {
 }  // namespace tutti::simulator
 
 using tutti::simulator::check;
+
+void tutti::kernels::multicast_bytes(std::byte* to, const std::byte* from, std::size_t bytes) {
+  check(from, bytes);
+  simulator::through_switch([&](int gpu) { return simulator::store_to_all(gpu, to, from, bytes); });
+}
+
+void tutti::kernels::load_sum_of_bytes(std::byte* to, const std::byte* from, std::size_t bytes,
+                                       DataType type) {
+  check(to, bytes);
+  simulator::through_switch([&](int gpu) { return simulator::sum_all(gpu, to, from, bytes, type); });
+}
 
 extern "C" {
 

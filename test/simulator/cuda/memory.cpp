@@ -6,6 +6,7 @@
 
 #include "simulator/core/work.hpp"
 #include "simulator/cuda/context.hpp"
+#include "simulator/cuda/multicast.hpp"
 
 using namespace tutti::simulator;
 
@@ -190,6 +191,7 @@ CUresult cuMemMap(CUdeviceptr address, std::size_t bytes, std::size_t offset,
                   CUmemGenericAllocationHandle handle, unsigned long long /*flags*/) {
   return driver_call([&] {
     require(offset == 0, Code::not_supported);
+    if (handle != 0) await_team(**pages_of(handle));
     map_pages(pointer_to(address), bytes, pages_of(handle));
   });
 }

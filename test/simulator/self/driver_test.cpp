@@ -113,6 +113,76 @@ TEST_F(Driver, HoldsVirtualMemoryToItsGranularityAndGrants) {
   EXPECT_EQ(cuMemsetD8Async(address, 0, 1, nullptr), CUDA_SUCCESS);
 }
 
+// A multicast object of GPUs 0 and 1, which only the first has joined.
+CUmemGenericAllocationHandle new_multicast() {
+  const CUmulticastObjectProp properties = {2, 2 * kGranularity, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0};
+  CUmemGenericAllocationHandle object = 0;
+  EXPECT_EQ(cuMulticastCreate(&object, &properties), CUDA_SUCCESS);
+  EXPECT_EQ(cuMulticastAddDevice(object, 0), CUDA_SUCCESS);
+  return object;
+}
+
+CUdeviceptr new_mapping(int ordinal,
+                        CUmemAllocationHandleType sharing = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) {
+  const CUmemAllocationProp properties = {
+      CU_MEM_ALLOCATION_TYPE_PINNED, sharing, {CU_MEM_LOCATION_TYPE_DEVICE, ordinal}};
+  CUmemGenericAllocationHandle pages = 0;
+  CUdeviceptr address = 0;
+  EXPECT_EQ(cuMemCreate(&pages, kGranularity, &properties, 0), CUDA_SUCCESS);
+  EXPECT_EQ(cuMemAddressReserve(&address, kGranularity, 0, 0, 0), CUDA_SUCCESS);
+  EXPECT_EQ(cuMemMap(address, kGranularity, 0, pages, 0), CUDA_SUCCESS);
+  return address;
+}
+
+TEST_F(Driver, BindsForMulticastOnlyWholeShareablePagesOfTheTeam) {
+  const CUmemGenericAllocationHandle object = new_multicast();
+  EXPECT_EQ(cuMulticastAddDevice(object, 0), CUDA_ERROR_INVALID_DEVICE);
+  TUTTI_ALLOWED(cuMulticastAddDevice(object, 1));
+  EXPECT_EQ(cuMulticastAddDevice(object, 2), CUDA_ERROR_INVALID_DEVICE);
+  const auto binds = [&](std::size_t place, CUdeviceptr address, std::size_t bytes = kGranularity) {
+    return cuMulticastBindAddr(object, place, address, bytes, 0) == CUDA_SUCCESS;
+  };
+  EXPECT_FALSE(binds(0, new_buffer()));
+  EXPECT_FALSE(binds(0, new_mapping(0, CU_MEM_HANDLE_TYPE_NONE)));
+  EXPECT_FALSE(binds(0, new_mapping(2)));
+  EXPECT_FALSE(binds(0, new_mapping(0), kGranularity / 2));
+  EXPECT_FALSE(binds(4096, new_mapping(0)));
+  EXPECT_FALSE(binds(2 * kGranularity, new_mapping(0)));
+  EXPECT_TRUE(binds(0, new_mapping(0)));
+  EXPECT_FALSE(binds(0, new_mapping(0)));
+}
+
+TEST_F(Driver, HoldsABindAndAMappingUntilAllGpusHaveJoined) {
+  const CUmemGenericAllocationHandle object = new_multicast();
+  CUdeviceptr address = 0;
+  TUTTI_ALLOWED(cuMemAddressReserve(&address, 2 * kGranularity, 0, 0, 0));
+  std::atomic<int> ended = 0;
+  std::jthread binder([&] { ended += cuMulticastBindAddr(object, 0, new_mapping(0), kGranularity, 0) == 0; });
+  std::jthread mapper([&] { ended += cuMemMap(address, 2 * kGranularity, 0, object, 0) == 0; });
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  EXPECT_EQ(ended, 0);
+  TUTTI_ALLOWED(cuMulticastAddDevice(object, 1));
+  binder.join();
+  mapper.join();
+  EXPECT_EQ(ended, 2);
+}
+
+TEST_F(Driver, EndsAProcessThatUnbindsWronglyOrNotAtAll) {
+  const auto end_with = [](std::size_t unbound) {
+    return attempt({.ranks = 1}, [=](Worker&) {
+      make_current(0);
+      const CUmemGenericAllocationHandle object = new_multicast();
+      TUTTI_ALLOWED(cuMulticastAddDevice(object, 1));
+      TUTTI_ALLOWED(cuMulticastBindAddr(object, 0, new_mapping(0), kGranularity, 0));
+      if (unbound != 0) cuMulticastUnbind(object, 0, 0, unbound);
+      cuMemRelease(object);
+    });
+  };
+  EXPECT_EQ(end_with(kGranularity).failure, "");
+  EXPECT_TRUE(end_with(2 * kGranularity).logged("does not repeat the offset and the size"));
+  EXPECT_TRUE(end_with(0).logged("released while memory is bound"));
+}
+
 TEST_F(Driver, ShowsOnlyTheVisibleDevicesInTheMasksOrder) {
   run({.ranks = 1, .environment = {{"CUDA_VISIBLE_DEVICES", "5,2,9,1"}}}, [](Worker&) {
     int count = 0;

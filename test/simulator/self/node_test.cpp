@@ -93,6 +93,16 @@ TEST_P(Node, FaultsOnMemoryThatWasReleased) {
   });
 }
 
+TEST_P(Node, FaultsOnAnOrdinaryLoadFromAMulticastAddress) {
+  if (!is_cuda()) GTEST_SKIP() << "only NVIDIA's GPUs multicast";
+  expect_fault("which is a multicast address", [] {
+    gpu::Multicast& object = *gpu(0).create_multicast(256, 2).release();
+    object.join();
+    gpu(1).import_multicast(object.share(), 2)->join();
+    return object.map();
+  });
+}
+
 // On AMD the application computes on it, so it is cached, and then closed to peers.
 TEST_P(Node, GivesPeersWhatNcclMemAllocReturnsOnlyOnNvidia) {
   const Outcome outcome = run(on_backend(GetParam(), {.ranks = 1}), [](Worker&) {

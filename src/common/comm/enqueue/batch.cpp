@@ -7,6 +7,7 @@
 #include "base/log.hpp"
 #include "comm/communicator.hpp"
 #include "comm/enqueue/fast_paths.hpp"
+#include "schedule/multicast.hpp"
 #include "schedule/transfer.hpp"
 #include "transport/registration/windows.hpp"
 
@@ -57,7 +58,13 @@ kernels::Reach or_own_process(kernels::Reach reach, const Resources& rank, std::
 
 void warn_if_unselected(const schedule::Planner& planner, const schedule::Shape& shape) {
   const AlgorithmChoice algorithm = planner.model().choose(shape);
-  if (planner.layout().ranks == 1 || (shape.limits.algorithms & Hint(algorithm).sets().front()) != 0) return;
+  const auto is_selected = [&](AlgorithmChoice some) {
+    return (shape.limits.algorithms & Hint(some).sets().front()) != 0;
+  };
+  const bool has_multicast = planner.layout().multicast != kernels::Multicast::none;
+  if (planner.layout().ranks == 1 || is_selected(algorithm) ||
+      (has_multicast && is_selected(AlgorithmChoice::nvls)))
+    return;
   const std::string warning = fmt::format(
       "{} takes {}, since the communicator has none of the algorithms in config.algSelection. It may lack "
       "Ring and Tree unless NCCL_ALGO lists them, as in Direct,Ring,Tree or Hierarchical,Ring,Tree",
@@ -65,11 +72,13 @@ void warn_if_unselected(const schedule::Planner& planner, const schedule::Shape&
   if (log::first_time(warning)) log::write_alert(warning);
 }
 
-void log_plan(const schedule::Planner& planner, const schedule::Shape& shape, const schedule::Plan& plan) {
+void log_plan(const schedule::Planner& planner, const schedule::Shape& shape, const PlannedWork& planned) {
+  constexpr std::array kUses = {"", " with multicast", " with sums in the switch"};
+  const schedule::Plan& plan = planned.plan;
   const char* name = schedule::name_of_algorithm(planner.model().choose(shape));
-  log::info(log::Subsystem::tuning, "{}: {} Bytes -> Algo {} proto {} channel{{Lo..Hi}}={{0..{}}}",
+  log::info(log::Subsystem::tuning, "{}: {} Bytes -> Algo {} proto {} channel{{Lo..Hi}}={{0..{}}}{}",
             name_of(shape.collective), shape.bytes, name, kernels::uses_ll(plan.algorithm) ? "LL" : "Simple",
-            plan.channels - 1);
+            plan.channels - 1, kUses.at(static_cast<std::size_t>(planned.work.multicast)));
 }
 
 bool has_same_address(const Resources& rank, const void* buffer, bool same_process, bool same_device) {
@@ -157,10 +166,9 @@ void Batch::release_windows(std::optional<gpu::StreamHandle> stream) const {
 void Batch::add_collective(const Call& call, std::uint32_t signature) {
   schedule::Planner& planner = resources().planner;
   const schedule::Shape shape = resources().with_hints(shape_of(call));
-  const schedule::Plan plan = planner.plan(shape);
-  if (log::enabled(log::Level::info, log::Subsystem::tuning)) log_plan(planner, shape, plan);
+  const PlannedWork& planned = add_work(call, planner.plan(shape), signature);
+  if (log::enabled(log::Level::info, log::Subsystem::tuning)) log_plan(planner, shape, planned);
   if (call.limits.algorithms != 0) warn_if_unselected(planner, shape);
-  add_work(call, plan, signature);
 }
 
 // An all-reduce and then a local pass. Where the sum of a narrow type would round before the bias is added,
@@ -215,7 +223,7 @@ PlannedWork& Batch::add_work(const Call& call, const schedule::Plan& plan, std::
   planned.tallies = tallies_;
   planned.has_limits = call.limits.bits() != 0;
   kernels::Work& work = planned.work;
-  work = {
+  work = kernels::Work{
       .input = bytes_at(call.input),
       .output = bytes_at(call.output),
       .bytes = shape.bytes,
@@ -233,6 +241,7 @@ PlannedWork& Batch::add_work(const Call& call, const schedule::Plan& plan, std::
       .zero_copy = zero_copy_mode(rank.layout(), call, plan),
       .size = sizeof(kernels::Work),
       .slice_shift = static_cast<std::uint8_t>(plan.slice_shift),
+      .multicast = schedule::multicast_of(rank.layout(), shape, plan),
   };
   if (work.zero_copy != kernels::ZeroCopyMode::never) {
     may_offer_ = true;

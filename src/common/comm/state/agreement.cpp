@@ -21,6 +21,7 @@ void each_shared_setting(Settings& settings, Visit visit) {
   visit(settings.reproducible, "TUTTI_REPRODUCIBLE");
   visit(settings.algorithm, "NCCL_ALGO");
   visit(settings.protocol, "NCCL_PROTO");
+  visit(settings.nvls, "NCCL_NVLS_ENABLE");
   visit(settings.buffer_bytes, "NCCL_BUFFSIZE");
   visit(settings.one_shot_bytes, "TUTTI_ONE_SHOT_BYTES");
   visit(settings.min_channels, "NCCL_MIN_NCHANNELS");
@@ -45,7 +46,7 @@ struct Introduction {
   std::uint32_t wire_version = kernels::kWireVersion;
   transport::PeerInfo peer_info;
 };
-static_assert(sizeof(Introduction) == 48);
+static_assert(sizeof(Introduction) == 52);
 
 void check_version(const bootstrap::Bytes& theirs, std::size_t own_size, int rank,
                    const bootstrap::Mesh& mesh) {

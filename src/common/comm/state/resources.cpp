@@ -6,10 +6,14 @@
 #include <vector>
 
 #include "base/backoff.hpp"
+#include "base/fallback.hpp"
 #include "bootstrap/plain.hpp"
+#include "bootstrap/together.hpp"
 #include "comm/state/agreement.hpp"
 #include "comm/state/sizing.hpp"
 #include "memory/device_memory.hpp"
+#include "schedule/multicast.hpp"
+#include "transport/multicast/multicast.hpp"
 #include "transport/one_sided/one_sided.hpp"
 #include "transport/p2p/cross_memory.hpp"
 #include "transport/registration/windows.hpp"
@@ -41,6 +45,7 @@ Resources::Resources(std::unique_ptr<bootstrap::Mesh> joined, gpu::Device& own_d
           layout().hosts.size() > 1 ? links->net_speed() : std::nullopt)
     planner.set_speeds(agree_on_speeds(*mesh, layout().speeds, *own));
   order = &links->order();
+  try_multicast();
   if (layout().on_cpus && layout().direct && layout().zero_copy && !layout().one_process)
     cross_memory = transport::CrossMemory::probe(transport_context());
   if (settings.cta_policy == CtaPolicy::zero)
@@ -112,6 +117,32 @@ void Resources::make_links() {
   static_cast<void>(bootstrap::all_gather<std::uint8_t>(*mesh, 0));
 }
 
+void Resources::try_multicast() {
+  const kernels::Multicast use = schedule::wanted_multicast(planner, settings.nvls);
+  if (use != kernels::Multicast::none && transport::Multicast::is_offered(peer_table)) {
+    try {
+      bootstrap::together(*mesh, "use multicast", [&] {
+        for (const int peer : peer_table.neighbours(rank)) {
+          if (links->path(peer) > transport::Path::peer_access)
+            fail(Status::device_error, "it has no peer access to rank {}", peer);
+        }
+      });
+      multicast = std::make_unique<transport::Multicast>(
+          transport_context(), schedule::multicast_layout(layout(), rank, use).bytes, use);
+      planner.set_multicast(use);
+      return;
+    } catch (const bootstrap::AgreedError& error) {
+      log::fallback("No rank uses multicast, since {}", error.what());
+    }
+  }
+  const auto is_demanded = [&](Collective collective) {
+    return settings.algorithm.forced(collective) == AlgorithmChoice::nvls;
+  };
+  constexpr const char* kWarning = "NCCL_ALGO=NVLS is ignored, since the job has no multicast";
+  if (std::ranges::any_of(schedule::kPlannedCollectives, is_demanded) && log::first_time(kWarning))
+    log::write_alert(kWarning);
+}
+
 void Resources::make_state(const kernels::Stopwatch& stopwatch) {
   const std::vector<kernels::LinkState> first_links = links->initial_states();
   const std::vector<std::int32_t> all_orders = planner.orders();
@@ -135,14 +166,15 @@ void Resources::make_state(const kernels::Stopwatch& stopwatch) {
                                                    reinterpret_cast<transport::WindowRow*>(window_table));
   }
   one_sided = std::make_unique<transport::OneSided>(transport_context(), windows.get());
-  symmetric_memory = std::make_unique<transport::SymmetricMemory>(transport_context(), windows.get());
+  symmetric_memory =
+      std::make_unique<transport::SymmetricMemory>(transport_context(), windows.get(), multicast.get());
 
   kernels::RankState first{
       .tables = {
           .control = health.control(),
           .directory = links->directory(),
           .links = link_states,
-          .windows = reinterpret_cast<const std::uint64_t(*)[kernels::kMaxPeers]>(window_table),
+          .windows = reinterpret_cast<const std::uint64_t(*)[kernels::kWindowWords]>(window_table),
           .doorbells = links->doorbells().all(),
           .slot_bytes = layout().slot_bytes,
           .slot_count = layout().slot_count,
@@ -150,6 +182,11 @@ void Resources::make_state(const kernels::Stopwatch& stopwatch) {
       }};
   for (int peer = 0; layout().direct && peer < layout().ranks; ++peer)
     first.tables.arenas[peer] = links->arena(peer);
+  if (multicast) {
+    first.tables.multicast = schedule::multicast_layout(layout(), rank, layout().multicast).slots;
+    first.tables.multicast.all = multicast->all_slots();
+    first.tables.multicast.own = multicast->own_slots().data();
+  }
   for (kernels::ChannelState& channel : first.channels)
     channel.epoch = static_cast<std::uint32_t>(settings.first_flag);
 

@@ -22,6 +22,7 @@
 
 namespace tutti::transport {
 class CrossMemory;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
+class Multicast;
 class OneSided;
 class SymmetricMemory;
 class Staging;
@@ -77,6 +78,7 @@ struct Resources : Immovable {
   Health health;
   const std::shared_ptr<transport::LinkMeter> link_meter = std::make_shared<transport::LinkMeter>();
   std::unique_ptr<transport::Links> links;
+  std::unique_ptr<transport::Multicast> multicast;  // null unless the layout has that
   std::unique_ptr<gpu::Memory> state_memory;
   kernels::LinkState* link_states = nullptr;  // a device address
   const std::int32_t* orders = nullptr;       // a device address, if the planner has any
@@ -102,6 +104,7 @@ struct Resources : Immovable {
  private:
   [[nodiscard]] transport::Context transport_context();
   void make_links();
+  void try_multicast();
 };
 
 }  // namespace tutti::comm

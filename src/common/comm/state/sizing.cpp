@@ -217,7 +217,8 @@ schedule::CommLayout choose_layout(bootstrap::Mesh& mesh, const PeerTable& peer_
   layout.channels = choose_channels(peer_table, hosts, layout, settings);
   layout.min_channels = std::clamp(static_cast<int>(settings.min_channels), 1, layout.channels);
   // This is NCCL's recipe for sums that do not depend on the batch.
-  layout.has_one_tree = settings.algorithm.forced(Collective::all_reduce) == AlgorithmChoice::tree &&
+  layout.has_one_tree = settings.algorithm.without(AlgorithmChoice::nvls).forced(Collective::all_reduce) ==
+                            AlgorithmChoice::tree &&
                         settings.max_channels > 0 && settings.min_channels >= settings.max_channels;
   log_routes(layout, mesh.rank());
 

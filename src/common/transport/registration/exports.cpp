@@ -101,6 +101,17 @@ void Exports::publish(const Export& mapped) {
             static_cast<const void*>(bytes.data()), attachment.automatic_charge ? ", automatically" : "");
 }
 
+// A replay may be reading the row, so the word that it tests is written last.
+void Exports::publish_multicast(std::size_t row, UserBuffer region, std::uint64_t place,
+                                const std::byte* address) const {
+  const auto write = [&](int word, std::uint64_t target) {
+    const std::uint64_t offset = target - reinterpret_cast<std::uintptr_t>(region.data());
+    context_.device.copy_now(&table_[row][word], &offset, sizeof offset);
+  };
+  write(kernels::kMulticastPlaceWord, place);
+  write(kernels::kMulticastAddressWord, reinterpret_cast<std::uintptr_t>(address));
+}
+
 void Exports::refuse(Serial serial) {
   const std::function<void(bool)> done = std::move(pending_.at(serial).done);
   detach(serial, false);

@@ -9,17 +9,17 @@
 #include <map>
 #include <mutex>
 
-#include "abi/wire.hpp"
+#include "abi/state.hpp"
 #include "transport/context.hpp"
 #include "transport/registration/messages.hpp"
 #include "transport/registration/target.hpp"
 
 namespace tutti::transport {
 
-// For each rank, what to add to an address in a region to get that rank's address for it.
-using WindowRow = std::array<std::uint64_t, kernels::kMaxPeers>;
+// A row of kernels::Tables::windows.
+using WindowRow = std::array<std::uint64_t, kernels::kWindowWords>;
 
-// All but `await_unmapping` is for the registry's thread.
+// It is for the registry's thread, except where a method says otherwise or waits.
 class Exports final : public RegistrationTarget {
  public:
   // `table` is the device address of the rows.
@@ -28,6 +28,10 @@ class Exports final : public RegistrationTarget {
   void attach(Attachment attachment, std::function<void(bool)> done) override;
   void bar(std::size_t row) override;
   void detach(Serial serial, bool may_be_in_use) override;
+
+  // Tells kernels the multicast address of a region that they can use already. Any thread may call it.
+  void publish_multicast(std::size_t row, UserBuffer region, std::uint64_t place,
+                         const std::byte* address) const;
 
   void on_message(int peer, const MappingMessage& message);
   void on_departure(int peer);

@@ -86,6 +86,18 @@ std::optional<bool> Registry::demand(Serial serial) {
   return entry.is_pending() ? std::nullopt : std::optional(entry.state == Entry::State::usable);
 }
 
+bool Registry::keeps_anything(Serial serial) {
+  const std::lock_guard lock(mutex_);
+  return entries_.at(serial).preparation != nullptr;
+}
+
+std::size_t Registry::keep(Serial serial, std::shared_ptr<void> preparation) {
+  const std::lock_guard lock(mutex_);
+  Entry& entry = entries_.at(serial);
+  entry.preparation = std::move(preparation);
+  return entry.row;
+}
+
 bool Registry::close_automatic(std::optional<UserBuffer> bytes) {
   const std::lock_guard lock(mutex_);
   if (!close_automatic_locked(bytes)) return false;

@@ -64,6 +64,10 @@ class Registry : Immovable {
   void remove(Serial serial);
   // Whether the target has attached an explicit registration, or nothing while that is under way.
   std::optional<bool> demand(Serial serial);
+  // Whether such a registration has been given something to `keep`.
+  bool keeps_anything(Serial serial);
+  // Keeps what else a usable registration has been prepared with, until it is retired. Returns its row.
+  std::size_t keep(Serial serial, std::shared_ptr<void> preparation);
   // Closes the automatic registrations that overlap the bytes, or all, and returns whether there were any.
   bool close_automatic(std::optional<UserBuffer> bytes);
   // Waits until all that is closed is retired. Calls that have outlasted one deadline are not waited for
@@ -96,6 +100,7 @@ class Registry : Immovable {
     enum class State { without_row, queued, attaching, usable, refused };
 
     std::shared_ptr<const Region> region;
+    std::shared_ptr<void> preparation;  // ends before the region does
     State state = State::without_row;
     std::size_t row = 0;
     int handles = 0;  // of an explicit registration

@@ -1,7 +1,7 @@
 // A target is whatever must be prepared before calls can use a region of the application's memory in place.
 //
-// The peers of a host are one: they map the region. A NIC, which needs a memory key, and a multicast group,
-// which needs a binding, fit the same three steps.
+// The peers of a host are one: they map the region. A NIC, which needs a memory key, would fit the same
+// three steps.
 #pragma once
 
 #include <cstddef>

@@ -34,6 +34,14 @@ class Windows : Immovable {
   std::shared_ptr<Serial> open(std::shared_ptr<const Region> region);
   // Whether all peers have mapped such a region, or nothing while they are at it.
   std::optional<bool> demand(Serial serial) { return registry_.demand(serial); }
+  // Whether a region that all peers have mapped could be bound to a multicast group, and is not yet.
+  bool lacks_multicast(Serial serial) { return demand(serial) == true && !registry_.keeps_anything(serial); }
+  // Lets calls use such a region by its multicast address. The binding lasts until the last of them has
+  // ended.
+  void add_multicast(Serial serial, UserBuffer region, std::shared_ptr<void> binding, std::uint64_t place,
+                     const std::byte* address) {
+    exports_.publish_multicast(registry_.keep(serial, std::move(binding)), region, place, address);
+  }
   // Where this process has a buffer in a region of a peer. The result keeps the pages mapped even
   // if the peer frees them, and is null for memory that cannot be kept like that.
   std::shared_ptr<std::byte> hold(int peer, Serial serial, UserBuffer theirs);

@@ -68,9 +68,10 @@ struct SymmetricMemory::Offer {
   }
 };
 
-SymmetricMemory::SymmetricMemory(Context context, Windows* windows)
+SymmetricMemory::SymmetricMemory(Context context, Windows* windows, Multicast* multicast)
     : context_(std::move(context)),
       registrations_(windows),
+      multicast_(multicast),
       obstacle_(obstacle_to_symmetry(context_.peer_table, windows != nullptr)),
       space_(context_.device, context_.mesh.size()),
       table_(context_.device) {}
@@ -189,6 +190,8 @@ WindowRecord* SymmetricMemory::add_window(const Part& part, bool holds_resources
                                  "cannot make a device communicator: " + window.why_not);
   if (!window.why_not.empty())
     log::info(log::Subsystem::reg, "The application's kernels cannot use a window: {}", window.why_not);
+  if (window.why_not.empty() && !holds_resources && multicast_ != nullptr)
+    multicast_->bind_window(*registrations_, part.registration.get(), part.region.get());
 
   WindowRecord* handle = nullptr;
   try {

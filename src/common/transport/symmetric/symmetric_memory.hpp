@@ -18,6 +18,7 @@
 
 #include "base/immovable.hpp"
 #include "transport/context.hpp"
+#include "transport/multicast/multicast.hpp"
 #include "transport/registration/windows.hpp"
 #include "transport/symmetric/barrier_watch.hpp"
 #include "transport/symmetric/flat_space.hpp"
@@ -44,8 +45,8 @@ class SymmetricMemory : Immovable {
     const void* table = nullptr;  // of all windows
   };
 
-  // `windows` is null where peers map nothing.
-  SymmetricMemory(Context context, Windows* windows);
+  // `windows` is null where peers map nothing, and `multicast` where there is none.
+  SymmetricMemory(Context context, Windows* windows, Multicast* multicast);
   // If windows are left, it waits for the device.
   ~SymmetricMemory();
 
@@ -94,6 +95,7 @@ class SymmetricMemory : Immovable {
 
   const Context context_;
   Windows* const registrations_;
+  Multicast* const multicast_;
   const std::optional<std::string_view> obstacle_;
   FlatSpace space_;
 
