@@ -96,7 +96,8 @@ class Exchange {
     return behind(&Counts::pushed, own.consumed + 1);
   }
   [[nodiscard]] TUTTI_INLINE LaneMask blocking_publish() const {
-    return behind(&Counts::gathered, own.published + 1 - slots_);
+    // A peer that has not begun the call may have gone, and its memory with it, so nothing is multicast yet.
+    return (multicasts() ? silent : 0) | behind(&Counts::gathered, own.published + 1 - slots_);
   }
   [[nodiscard]] TUTTI_INLINE LaneMask blocking_gather() const {
     return behind(&Counts::published, own.gathered + 1);

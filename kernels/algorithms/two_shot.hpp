@@ -23,9 +23,7 @@ class TwoShot {
     std::uint64_t& gathered = exchange_.gather_cursor;
     const std::uint64_t end = work_.share_bytes + (work_.share_bytes == 0 ? 1 : 0);
     if (!has_pushes_) pushed = end;
-    // The switch reads a rank's inputs from that rank's memory, which may go away once its call has ended. So
-    // even without results it has a last stage, which waits for the peers' sums.
-    if (!has_results_ && !exchange_.switch_sums()) gathered = end;
+    if (!has_results_) gathered = end;
     // What the last poll has found may allow more than one slice.
     for (bool polls = true; reduced < end || gathered < end; polls = false) {
       bool may_push = false;
@@ -37,10 +35,7 @@ class TwoShot {
         const LaneMask push = exchange_.blocking_push();
         const LaneMask reduce = (has_pushes_ ? exchange_.silent | exchange_.blocking_consume() : 0) |
                                 (has_results_ ? exchange_.blocking_publish() : 0);
-        const LaneMask gather =
-            exchange_.silent |
-            (kHasMulticast && !has_results_ ? exchange_.behind(&Counts::consumed, exchange_.own.consumed)
-                                            : exchange_.blocking_gather());
+        const LaneMask gather = exchange_.silent | exchange_.blocking_gather();
         may_push = pushed < end && push == 0;
         may_reduce = reduced < pushed && reduced < end && reduce == 0;
         may_gather = gathered < reduced && gathered < end && gather == 0;
@@ -58,7 +53,12 @@ class TwoShot {
       if (exchange_.root_publishes()) reduced = pushed;
       if (may_gather) gather_slice(take(gathered));
     }
-    return Outcome::done;
+    if (!exchange_.switch_sums()) return Outcome::done;
+    // A rank's memory leaves the switch when the rank goes. Its last gather shows that it outlived all sums.
+    return domain_.await(work_, [&] {
+      exchange_.poll();
+      return exchange_.behind(&Counts::gathered, exchange_.own.gathered);
+    });
   }
 
  private:
@@ -72,6 +72,9 @@ class TwoShot {
   }
   [[nodiscard]] TUTTI_INLINE std::uint32_t longest(std::uint64_t offset) const {
     return static_cast<std::uint32_t>(least<std::uint64_t>(work_.share_bytes - offset, slice_bytes_));
+  }
+  [[nodiscard]] TUTTI_INLINE bool shares_results() const {
+    return work_.collective != Collective::reduce_scatter;
   }
   [[nodiscard]] TUTTI_INLINE bool is_broadcast_root() const {
     return work_.collective == Collective::broadcast && domain_.rank == work_.root;
@@ -88,7 +91,7 @@ class TwoShot {
     const bool keeps = receives(work_, rank, rank);
     // The root is the only peer of a broadcast between two ranks, and the only receiver of a reduce.
     const bool publishes =
-        has_results_ && !(work_.collective == Collective::reduce && keeps) &&
+        shares_results() && !(work_.collective == Collective::reduce && keeps) &&
         !(work_.collective == Collective::broadcast && domain_.size == 2 && rank != work_.root);
     CopyTask& task = domain_.block.queue.claim();
     const LaneMask contributors =
@@ -110,8 +113,7 @@ class TwoShot {
   }
 
   TUTTI_INLINE void gather_slice(std::uint64_t offset) {
-    if (kHasMulticast && !has_results_) return;
-    const bool needs = needs_result(work_, domain_.rank) && !is_broadcast_root();
+    const bool needs = needs_result(work_, domain_.rank) && !is_broadcast_root() && shares_results();
     exchange_.gather(needs ? longest(offset) : 0, is_long_, [&](int owner) { return slice(owner, offset); });
   }
 
@@ -121,7 +123,8 @@ class TwoShot {
   int stripe_;
   const std::uint32_t slice_bytes_ = exchange_.slot_bytes >> work_.slice_shift;
   const bool has_pushes_ = work_.collective != Collective::all_gather;
-  const bool has_results_ = work_.collective != Collective::reduce_scatter;
+  // With sums in the switch, even a reduce-scatter publishes and gathers, but only empty slices.
+  const bool has_results_ = shares_results() || exchange_.switch_sums();
   const bool is_long_ =
       work_.share_bytes > std::uint64_t{exchange_.slot_bytes} * domain_.block.tables.slot_count;
 };

@@ -59,6 +59,7 @@ class ZeroCopy {
     kFresh,
     kOffered,
     kOfferedMulticast,
+    kSummed,
     kReduced,
     kGathered,
     kStaged,
@@ -117,7 +118,9 @@ class ZeroCopy {
     each_lane(withdrawn, [&](int peer) { exchange_.take_back_offer(peer, Offer::withdrawn); });
     const std::uint8_t phase = block_.state.phase;
     return exchange_.silent | withdrawn | (TUTTI_ON_GPU ? 0 : unread_) |
-           (phase == kReduced ? exchange_.behind(&Counts::published, exchange_.own.published) : 0) |
+           (phase == kReduced || (kHasMulticast && phase == kSummed)
+                ? exchange_.behind(&Counts::published, exchange_.own.published)
+                : 0) |
            (phase == kGathered ? exchange_.behind(&Counts::gathered, exchange_.own.gathered) : 0);
   }
 
@@ -138,6 +141,13 @@ class ZeroCopy {
 
   TUTTI_INLINE void advance() {
     std::uint8_t& phase = block_.state.phase;
+    // A rank's memory leaves the switch when the rank goes, so each says that it has outlived all sums.
+    if (kHasMulticast && phase == kSummed) {
+      ++exchange_.own.gathered;
+      exchange_.submit(block_.queue.claim(), {});
+      phase = kGathered;
+      return;
+    }
     const bool by_multicast = kHasMulticast && phase == kOfferedMulticast;
     if (phase == kGathered || (by_multicast ? offering_alike() : offering(Offer::buffers)) != domain_.peers) {
       // Offers may differ with none missing. A peer that fails must then still learn that all have staged.
@@ -148,7 +158,7 @@ class ZeroCopy {
     }
     if (by_multicast) {
       multicast_shares();
-      phase = kGathered;
+      phase = exchange_.switch_sums() ? kSummed : kGathered;
       return;
     }
     const bool waits_for_results = phase == kOffered && gathers_results();
@@ -226,7 +236,7 @@ class ZeroCopy {
               [&](int rank) { task.sources[rank] = plain(input_of(rank) + share(domain_.rank).input); });
     exchange_.add_scalars(task);
     ++exchange_.own.published;
-    ++exchange_.own.gathered;
+    exchange_.own.gathered += exchange_.switch_sums() ? 0 : 1;
     exchange_.submit(task, {.args = domain_.args_for(work_, 1, exchange_.switch_sums()),
                             .longest = owners != 0 ? work_.share_bytes : 0,
                             .spans = is_broadcast() ? exchange_.spans() : 1,

@@ -73,13 +73,18 @@ inline constexpr bool kHasMulticast = true;
 inline constexpr bool kHasMulticast = false;
 #endif
 
-// Without multicast these are never called. Only a simulated GPU defines them for the host.
+// Without multicast these are never called. Of the hosts, only a simulated GPU has it.
 #if !TUTTI_ON_GPU
+#if defined(TUTTI_MULTICAST)
 void multicast_bytes(std::byte* to, const std::byte* from, std::size_t bytes);
 void load_sum_of_bytes(std::byte* to, const std::byte* from, std::size_t bytes, DataType type);
+#else
+inline void multicast_bytes(std::byte* /*to*/, const std::byte* /*from*/, std::size_t /*bytes*/) {}
+inline void load_sum_of_bytes(std::byte* /*to*/, const std::byte* /*from*/, std::size_t /*bytes*/,
+                              DataType /*type*/) {}
+#endif
 inline void multicast_word(std::uint64_t* word, std::uint64_t value) {
-  if constexpr (kHasMulticast)
-    multicast_bytes(reinterpret_cast<std::byte*>(word), reinterpret_cast<std::byte*>(&value), sizeof value);
+  multicast_bytes(reinterpret_cast<std::byte*>(word), reinterpret_cast<std::byte*>(&value), sizeof value);
 }
 inline void alias_fence() {}
 #elif !defined(TUTTI_MULTICAST)

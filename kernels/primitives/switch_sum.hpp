@@ -68,8 +68,7 @@ TUTTI_INLINE void sum_in_switch(Team team, Operands operands, const ReduceCopyAr
 
 inline std::uint64_t switch_sum_word(const Operand& from, const ReduceCopyArgs& args, std::size_t at) {
   std::uint64_t word = 0;
-  if constexpr (kHasMulticast)
-    load_sum_of_bytes(reinterpret_cast<std::byte*>(&word), from.address + at, sizeof word, args.type);
+  load_sum_of_bytes(reinterpret_cast<std::byte*>(&word), from.address + at, sizeof word, args.type);
   return word;
 }
 
@@ -77,8 +76,8 @@ inline std::uint64_t switch_sum_word(const Operand& from, const ReduceCopyArgs& 
 inline void sum_in_switch(Team team, Operands operands, const ReduceCopyArgs& args, std::size_t bytes) {
   constexpr int kRunBytes = 2048;
   Runs<kRunBytes>::walk(team, 0, bytes, [&](std::size_t at, int left) {
-    alignas(64) std::byte sums[kRunBytes];
-    if constexpr (kHasMulticast) load_sum_of_bytes(sums, operands.sources[0].address + at, left, args.type);
+    alignas(64) std::byte sums[kRunBytes] = {};
+    load_sum_of_bytes(sums, operands.sources[0].address + at, left, args.type);
     const Operand source = plain(sums);
     Operand destinations[] = {operands.destinations[0], operands.destinations[args.destinations - 1]};
     for (Operand& destination : destinations) destination.address += at;

@@ -290,9 +290,7 @@ struct Runs {
     }
     void store(const Operand& to, std::size_t at, int left) const {
       const int bytes = left * int{sizeof(T)};
-      if constexpr (kHasMulticast) {
-        if (to.is_multicast()) return multicast_bytes(to.address + at * sizeof(T), data_, bytes);
-      }
+      if (to.is_multicast()) return multicast_bytes(to.address + at * sizeof(T), data_, bytes);
       if (to.flag == 0) std::memcpy(to.address + at * sizeof(T), data_, unbounded(bytes));
       for (int i = 0; to.flag != 0 && i < bytes; i += kPacketData)
         to.store(at * sizeof(T) + i, load_packet_data(data_ + i, bytes - i), kPacketData);

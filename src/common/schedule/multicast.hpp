@@ -1,5 +1,4 @@
-// Which jobs and calls use an NVSwitch's multicast. It changes no plan, only the way that a plan's data
-// takes.
+// Which jobs and calls use an NVSwitch's multicast.
 #pragma once
 
 #include <cstddef>

@@ -219,6 +219,11 @@ void Planner::set_speeds(const LinkSpeeds& speeds) {
   model_ = Model(layout_);
 }
 
+void Planner::set_multicast(kernels::Multicast most) {
+  layout_.multicast = most;
+  model_ = Model(layout_);
+}
+
 Plan Planner::plan(const Shape& shape) {
   const AlgorithmChoice algorithm = model_.choose(shape);
   if (algorithm != AlgorithmChoice::direct)

@@ -79,7 +79,8 @@ class Planner {
 
   // The speeds of a network are known only once it has been chosen. They change no link.
   void set_speeds(const LinkSpeeds& speeds);
-  void set_multicast(kernels::Multicast most) { layout_.multicast = most; }
+  // The same holds for multicast, once the ranks have tried it.
+  void set_multicast(kernels::Multicast most);
 
   // The rank at the other end of each link that some plan can use, by kernels::schedule_link, or -1.
   [[nodiscard]] std::vector<int> peers() const;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "common/schedule/layouts.hpp"
+#include "schedule/multicast.hpp"
 #include "schedule/planner.hpp"
 #include "schedule/transfer.hpp"
 #include "schedule/tree.hpp"
@@ -49,6 +50,39 @@ TEST(Bfloat16Sums, StayNarrowAtEverySizeWhereTwoStagesReachAllRanks) {
           EXPECT_EQ(model.cost(shape, model.choose(shape)).growth(shape), 1)
               << name_of(collective) << " of " << bytes << " on " << hosts << " x " << each;
         }
+      }
+    }
+  }
+}
+
+TEST(Multicast, GivesLargeAllGathersOneHopInsideAHostAndChangesNoSum) {
+  Planner planner(cluster_of(2, 8), 3);
+  const auto radix_inside = [&](Collective collective) {
+    return planner.model()
+        .cost({.collective = collective, .bytes = 1 << 30}, AlgorithmChoice::hierarchical)
+        .form.inside;
+  };
+  const int for_sums = radix_inside(Collective::all_reduce);
+  EXPECT_LT(radix_inside(Collective::all_gather), 8);
+  ASSERT_EQ(wanted_multicast(planner, NvlsChoice::with_sums), kernels::Multicast::results);
+  planner.set_multicast(kernels::Multicast::results);
+  EXPECT_EQ(radix_inside(Collective::all_gather), 8);
+  EXPECT_EQ(radix_inside(Collective::all_reduce), for_sums);
+  EXPECT_EQ(wanted_multicast(Planner(cluster_of(16, 8), 0), NvlsChoice::with_sums), kernels::Multicast::none);
+}
+
+TEST(Multicast, FindsTheLinksInsideAHostAtTheSameRolesOnEveryChannel) {
+  for (const std::vector<int>& sizes : std::vector<std::vector<int>>{{8, 8}, {4, 4, 4, 4}, {3, 5}}) {
+    const CommLayout layout = layout_of(sizes, {}, 8);
+    for (int rank = 0; rank < layout.ranks; ++rank) {
+      const Planner planner(layout, rank);
+      ASSERT_EQ(wanted_multicast(planner, NvlsChoice::without_sums), kernels::Multicast::results);
+      const std::uint32_t roles = multicast_layout(layout, rank, kernels::Multicast::results).slots.roles;
+      const std::vector<int> peers = planner.peers();
+      for (std::size_t link = 0; link < peers.size(); ++link) {
+        const bool is_inside =
+            peers[link] >= 0 && Member(layout, peers[link]).host == Member(layout, rank).host;
+        EXPECT_EQ(is_inside, (roles >> link % kernels::kLinkRoles & 1) != 0) << rank << ", link " << link;
       }
     }
   }

@@ -213,7 +213,8 @@ std::string sum_all(int gpu, std::byte* to, const std::byte* from, std::size_t b
                    : type == DataType::float16  ? add_up<kernels::Float16>
                                                 : nullptr;
   if (add == nullptr) return fmt::format("a kernel on GPU {} has the switch sum {}", gpu, name_of(type));
-  if (gpu == kFaultyGpu && has_fault("late-sums")) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  if (gpu == kFaultyGpu && has_fault("late-sums"))
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
   return each_piece(gpu, from, bytes, 16, true,
                     [&](std::vector<Copy>& copies, std::size_t done, std::size_t now) {
                       std::ranges::shuffle(copies, random);

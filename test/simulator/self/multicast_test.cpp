@@ -4,6 +4,7 @@
 
 #include <array>
 #include <set>
+#include <thread>
 
 #include "faults/caller.hpp"
 #include "faults/stages.hpp"
@@ -229,16 +230,43 @@ TEST(Multicast, KeepsARanksInputsUntilItsPeersHaveSummedThem) {
   });
 }
 
-TEST(Multicast, TurnsADeathIntoANamedErrorAndAPoisonedOutput) {
+TEST(Multicast, NamesADeadPeerAndPoisonsTheOutputWithoutUsingTheSwitch) {
   for (const bool has_windows : {false, true}) {
-    play(4, kSums, [&](Team& team) {
+    for (const Kind kind : {Kind::all_reduce, Kind::all_gather, Kind::broadcast}) {
+      play(3, kSums, [&](Team& team) {
+        if (has_windows) team.register_arenas();
+        const Caller on(team);
+        const Traffic before = Traffic::in();
+        team.settle();
+        if (on.rank == 2) team.worker().die();
+        call_collective({kind, kCount}, on.input.data, on.output.data, ncclSum, on.comm, on.stream);
+        on.expect_release(ncclRemoteError, "rank 2 (");
+        on.expect_output(kCount, 0xFF);
+        EXPECT_EQ(Traffic::in().stored + Traffic::in().summed, before.stored + before.summed);
+        on.abort();
+      });
+    }
+  }
+}
+
+// Rank 2 dies when it has done its part. Rank 1 is slow, so its sums may lack that rank's term.
+TEST(Multicast, FailsACallIfAPeerDiesBeforeAllSumsAreMade) {
+  constexpr std::size_t kOneSlice = 12'288;
+  for (const bool has_windows : {false, true}) {
+    play(3, {*kSums.begin(), {"SIMULATED_FAULTS", "late-sums"}}, [&](Team& team) {
       if (has_windows) team.register_arenas();
       const Caller on(team);
-      team.settle();
-      if (on.rank == 2) team.worker().die();
-      on.all_reduce(kCount, ncclFloat32);
-      on.expect_release(ncclRemoteError, "rank 2 (");
-      on.expect_output(kCount, 0xFF);
+      const std::uint64_t before = Traffic::in().summed;
+      on.all_reduce(kOneSlice, ncclFloat32);
+      if (on.rank == 2) {
+        eventually([&] { return Traffic::in().summed - before == sizeof(float) * kOneSlice / 3; });
+        std::this_thread::sleep_for(std::chrono::milliseconds(20));
+        team.worker().die();
+      }
+      eventually([&] { return state_of(on.comm) != ncclSuccess; });
+      on.wait();
+      EXPECT_THAT(ncclGetLastError(on.comm), testing::HasSubstr("rank 2 ("));
+      on.expect_output(kOneSlice, 0xFF);
       on.abort();
     });
   }

@@ -73,7 +73,7 @@ void warn_if_unselected(const schedule::Planner& planner, const schedule::Shape&
 }
 
 void log_plan(const schedule::Planner& planner, const schedule::Shape& shape, const PlannedWork& planned) {
-  constexpr std::array kUses = {"", " with multicast", " with sums in the switch"};
+  constexpr std::array kUses = {"", ", may multicast", ", may sum in the switch"};
   const schedule::Plan& plan = planned.plan;
   const char* name = schedule::name_of_algorithm(planner.model().choose(shape));
   log::info(log::Subsystem::tuning, "{}: {} Bytes -> Algo {} proto {} channel{{Lo..Hi}}={{0..{}}}{}",

@@ -119,7 +119,8 @@ void Resources::make_links() {
 
 void Resources::try_multicast() {
   const kernels::Multicast use = schedule::wanted_multicast(planner, settings.nvls);
-  if (use != kernels::Multicast::none && transport::Multicast::is_offered(peer_table)) {
+  if (use != kernels::Multicast::none && !settings.p2p_disable &&
+      transport::Multicast::is_offered(peer_table)) {
     try {
       bootstrap::together(*mesh, "use multicast", [&] {
         for (const int peer : peer_table.neighbours(rank)) {

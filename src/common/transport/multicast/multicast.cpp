@@ -103,6 +103,9 @@ void Multicast::bind_window(Windows& windows, const Serial* registration, const 
   try {
     if (!window_group_) window_group_ = std::make_shared<MulticastGroup>(context_, kWindowGroupBytes);
     const std::optional<std::size_t> place = window_group_->find_place(context_.mesh, bytes);
+    if (!place && bytes != 0)
+      log::fallback(
+          "A window has no multicast address: the group is full, or a peer has nothing new to bind");
     if (!place || bytes == 0) return;
     std::shared_ptr<void> binding;
     bootstrap::together(context_.mesh, "bind it",
