@@ -68,6 +68,8 @@ void declare_method(CLI::App& command, BenchOptions& options) {
                   "Time a plain call that is queued behind this many milliseconds of other work")
       ->check(CLI::Range(0, 10'000).description(""));
   command.add_flag("--register", options.method.registered, "Use ncclMemAlloc and ncclCommRegister");
+  command.add_flag("--windows", options.method.windows, "Use ncclMemAlloc and ncclCommWindowRegister")
+      ->excludes("--register");
   command.add_flag("--bind", options.method.bind, "Keep each rank on one CPU");
   command.add_option("--offset", options.method.offset, "Bytes by which buffers miss 256-byte alignment")
       ->check(CLI::Range(0, 255).description(""));

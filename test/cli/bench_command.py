@@ -52,6 +52,21 @@ class Bench(unittest.TestCase):
                 report = self.measure("-c", "all", "-n", "3", "-s", "100,20000", *arrangement)
                 self.assertEqual([cell["tutti"]["wrong"] for cell in report["cells"]], [0] * 20)
 
+    def test_checks_puts_and_collectives_in_windows(self):
+        for arrangement in [["--hosts", "2"], ["--processes", "--offset", "4", "--group", "2", "--root", "2"]]:
+            with self.subTest(arrangement):
+                report = self.measure("--windows", "-c", "all", "-n", "3", "-s", "20000", *arrangement)
+                self.assertIn("symmetric windows", report["setup"])
+                self.assertEqual([cell["collective"] for cell in report["cells"][-2:]], ["put", "ping_pong"])
+                self.assertEqual([cell["tutti"]["wrong"] for cell in report["cells"]], [0] * 12)
+
+    def test_a_put_that_brings_no_data_or_is_refused_fails_the_run(self):
+        libraries = ["--tutti", FAULTY, "--variant", "FAULT=idle", "--lib", FAULTY, "--peer-env", "FAULT=error"]
+        report = self.measure("--windows", "-c", "put,ping_pong", "-s", "4K", *libraries, status=1)
+        wrong = [[cell[name]["wrong"] for name in ["tutti", "tutti2"]] for cell in report["cells"]]
+        self.assertEqual(wrong, [[0, 2 * 1024], [0, 2 * 2 * 1024]])
+        self.assertRegex(report["problems"][0], "peer FAULT=error: put, .*ncclPutSignal failed")
+
     def test_times_a_call_behind_other_work(self):
         output, _ = self.finish(start("--json", "-s", "1K", "--hosts", "2", "--after", "1", "--batches", "1"))
         report = json.loads(output)
@@ -126,6 +141,7 @@ class Bench(unittest.TestCase):
         for arguments, status, cause in [
             ("--no-such-flag", 2, "--no-such-flag"),
             ("-c allreduse", 2, "unknown collective 'allreduse'"),
+            ("-c put", 2, "put needs --windows"),
             ("-s 4X", 2, "'4X' is not a size"),
             ("-b 2M -e 1M", 2, "is above"),
             ("-c reduce -r 2", 2, "--root 2"),

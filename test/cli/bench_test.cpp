@@ -94,7 +94,7 @@ TEST(Plan, TheGridHas75CellsSizedByTheLargerBuffer) {
 }
 
 TEST(Plan, BusBandwidthFollowsNcclTests) {
-  const std::array factors{1.5, 0.75, 0.75, 1.0, 0.75, 1.0, 0.75, 0.75, 1.0, 1.0};
+  const std::array factors{1.5, 0.75, 0.75, 1.0, 0.75, 1.0, 0.75, 0.75, 1.0, 1.0, 1.0, 1.0};
   for (std::size_t work = 0; work < kWorks.size(); ++work) {
     EXPECT_EQ((Cell{.work = static_cast<Work>(work), .ranks = 4}.bus_factor()), factors.at(work));
   }

@@ -26,14 +26,16 @@ Buffers::Buffers(const Library& library, gpu::Device& device, gpu::StreamHandle 
       expected_(std::min(bytes, kTileBytes)) {}
 
 std::shared_ptr<std::byte> Buffers::allocate(const Library& library) const {
-  if (method_.registered) return library.allocate(capacity_);
+  if (method_.registered || method_.windows) return library.allocate(capacity_);
   const std::shared_ptr<gpu::Memory> owner = device_.allocate(capacity_, gpu::MemoryKind::device);
   return {owner, owner->data()};
 }
 
-void Buffers::register_with(const Caller& caller) const {
-  caller.register_memory({inputs_.get(), capacity_});
-  caller.register_memory({outputs_.get(), capacity_});
+void Buffers::register_with(Caller& caller) const {
+  for (const std::span buffer : {std::span(inputs_.get(), capacity_), std::span(outputs_.get(), capacity_)}) {
+    if (method_.registered) caller.register_memory(buffer);
+    if (method_.windows) caller.register_window(buffer);
+  }
 }
 
 std::size_t Buffers::stride(std::size_t bytes) const {

@@ -17,7 +17,8 @@ class Buffers {
   Buffers(const Library& library, gpu::Device& device, gpu::StreamHandle stream, int rank,
           const Method& method, std::size_t bytes);
 
-  void register_with(const Caller& caller) const;
+  // Registers them, if the method asks for that. All ranks call it together.
+  void register_with(Caller& caller) const;
   // One pair for each call of a group.
   [[nodiscard]] std::vector<Operands> operands(const Cell& cell) const;
   // Clears the outputs and writes the inputs that `seed` stands for. They are in place on return.

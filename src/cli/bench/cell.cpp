@@ -46,6 +46,10 @@ std::vector<Segment> Cell::result_of(int rank) const {
       return {Segment{.source = root}};
     case Work::scatter:
       return {Segment{.source = root, .input = own}};
+    case Work::ping_pong:
+      if (rank == root) return {Segment{.source = root}};
+      [[fallthrough]];
+    case Work::put:
     case Work::send:
       if (previous != root) return {};
       [[fallthrough]];

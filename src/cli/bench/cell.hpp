@@ -19,8 +19,10 @@ enum class Work : std::uint8_t {
   reduce,
   gather,
   scatter,
-  sendrecv,  // each rank to the next
-  send,      // the root to the next rank
+  sendrecv,   // each rank to the next
+  send,       // the root to the next rank
+  put,        // the same as a put with its signal, for which that rank waits
+  ping_pong,  // a put to the next rank, which puts what it got back into the root's window
 };
 
 struct WorkTraits {
@@ -30,10 +32,12 @@ struct WorkTraits {
   bool wide_input = false;  // the buffer holds `count` elements for each rank
   bool wide_output = false;
   bool has_in_place = true;
+  bool needs_windows = false;
+  int legs = 1;  // calls that follow each other, of which the time of one is reported
 };
 
 // In the order of Work.
-inline constexpr std::array<WorkTraits, 10> kWorks{{
+inline constexpr std::array<WorkTraits, 12> kWorks{{
     {.name = "all_reduce", .reduces = true},
     {.name = "all_gather", .wide_output = true},
     {.name = "reduce_scatter", .reduces = true, .wide_input = true},
@@ -44,6 +48,8 @@ inline constexpr std::array<WorkTraits, 10> kWorks{{
     {.name = "scatter", .rooted = true, .wide_input = true},
     {.name = "sendrecv", .has_in_place = false},
     {.name = "send", .rooted = true, .has_in_place = false},
+    {.name = "put", .rooted = true, .has_in_place = false, .needs_windows = true},
+    {.name = "ping_pong", .rooted = true, .has_in_place = false, .needs_windows = true, .legs = 2},
 }};
 
 // A run of a rank's output, and the run of input that it comes from. Positions are in elements.

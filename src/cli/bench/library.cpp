@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 
@@ -83,7 +84,8 @@ ncclUniqueId Library::unique_id() const {
 
 std::shared_ptr<std::byte> Library::allocate(std::size_t bytes) const {
   if (MemAlloc == nullptr || MemFree == nullptr || CommRegister == nullptr) {
-    fail(Status::invalid_argument, "--register needs ncclMemAlloc and ncclCommRegister, from NCCL 2.19 on");
+    fail(Status::invalid_argument,
+         "registered buffers need ncclMemAlloc and ncclCommRegister, from NCCL 2.19 on");
   }
   void* address = nullptr;
   check(MemAlloc(&address, bytes), "ncclMemAlloc");
@@ -103,6 +105,19 @@ Caller::~Caller() { library_.CommDestroy(comm_); }
 void Caller::register_memory(std::span<std::byte> memory) const {
   void* handle = nullptr;
   library_.check(library_.CommRegister(comm_, memory.data(), memory.size(), &handle), "ncclCommRegister");
+}
+
+// NCCL answers with a null handle where it has no symmetric memory.
+void Caller::register_window(std::span<std::byte> memory) {
+  if (library_.CommWindowRegister == nullptr)
+    fail(Status::invalid_argument, "--windows needs ncclCommWindowRegister, from NCCL 2.27 on");
+  ncclWindow_t handle = nullptr;
+  library_.check(
+      library_.CommWindowRegister(comm_, memory.data(), memory.size(), &handle, NCCL_WIN_COLL_SYMMETRIC),
+      "ncclCommWindowRegister");
+  if (handle == nullptr)
+    fail(Status::invalid_usage, "the library has no windows, and so no puts, on these ranks");
+  windows_.push_back({memory, handle});
 }
 
 void Caller::enqueue(const Cell& cell, const std::vector<Operands>& calls) const {
@@ -139,6 +154,10 @@ ncclResult_t Caller::call(const Cell& cell, Operands buffers) const {
     case Work::scatter:
       if (library_.Scatter == nullptr) break;
       return library_.Scatter(input, output, cell.count, type, cell.root, comm_, stream_);
+    case Work::put:
+    case Work::ping_pong:
+      put_and_wait(cell, buffers);
+      return ncclSuccess;
     default:
       break;
   }
@@ -160,6 +179,29 @@ ncclResult_t Caller::transfer(const Cell& cell, Operands buffers) const {
     }
   }
   return library_.GroupEnd();
+}
+
+// Every rank has its output at the same place in the same window.
+void Caller::put_and_wait(const Cell& cell, Operands buffers) const {
+  if (library_.PutSignal == nullptr || library_.WaitSignal == nullptr)
+    fail(Status::invalid_argument, "puts need ncclPutSignal and ncclWaitSignal, from NCCL 2.29 on");
+  const auto window = std::ranges::find_if(windows_, [&](const Window& known) {
+    return buffers.output >= known.memory.data() && buffers.output < std::to_address(known.memory.end());
+  });
+  if (window == windows_.end()) fail(Status::internal_error, "the output of a put is in no window");
+  const auto leg = [&](int origin, int target, const std::byte* data) {
+    if (rank_ == origin) {
+      library_.check(
+          library_.PutSignal(data, cell.count, static_cast<ncclDataType_t>(cell.type), target, window->handle,
+                             buffers.output - window->memory.data(), 0, 0, 0, comm_, stream_),
+          "ncclPutSignal");
+    }
+    ncclWaitSignalDesc_t signal = {.opCnt = 1, .peer = origin};
+    if (rank_ == target) library_.check(library_.WaitSignal(1, &signal, comm_, stream_), "ncclWaitSignal");
+  };
+  const int next = (cell.root + 1) % cell.ranks;
+  leg(cell.root, next, buffers.input);
+  if (cell.work == Work::ping_pong) leg(next, cell.root, buffers.output);
 }
 
 }  // namespace tutti::cli

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/immovable.hpp"
 #include "cli/bench/cell.hpp"
@@ -30,8 +31,10 @@
   X(Recv)
 
 // These are null in a library that lacks them.
-#define TUTTI_BENCH_NEWER_FUNCTIONS(X) \
-  X(GetLastError) X(Gather) X(Scatter) X(MemAlloc) X(MemFree) X(CommRegister)
+#define TUTTI_BENCH_NEWER_FUNCTIONS(X)                                                           \
+  X(GetLastError)                                                                                \
+  X(Gather) X(Scatter) X(MemAlloc) X(MemFree) X(CommRegister) X(CommWindowRegister) X(PutSignal) \
+      X(WaitSignal)
 
 namespace tutti::cli {
 
@@ -70,19 +73,28 @@ class Caller : Immovable {
 
   // It stays registered as long as the communicator lives.
   void register_memory(std::span<std::byte> memory) const;
+  // The same as a symmetric window. All ranks call it together.
+  void register_window(std::span<std::byte> memory);
   // Enqueues the cell's call once for each pair of buffers, as one group if there are several.
   void enqueue(const Cell& cell, const std::vector<Operands>& calls) const;
   // Throws if a call has failed since it was enqueued.
   void check_health() const;
 
  private:
+  struct Window {
+    std::span<std::byte> memory;
+    ncclWindow_t handle;
+  };
+
   [[nodiscard]] ncclResult_t call(const Cell& cell, Operands buffers) const;
   [[nodiscard]] ncclResult_t transfer(const Cell& cell, Operands buffers) const;
+  void put_and_wait(const Cell& cell, Operands buffers) const;
 
   const Library& library_;
   int rank_;
   tuttiStream_t stream_;
   ncclComm_t comm_ = nullptr;
+  std::vector<Window> windows_;
 };
 
 }  // namespace tutti::cli

@@ -9,6 +9,7 @@ namespace tutti::cli {
 struct Method {
   bool eager = false;       // no graph, even on a GPU
   bool registered = false;  // buffers come from ncclMemAlloc and go to ncclCommRegister
+  bool windows = false;     // they come from there and go to ncclCommWindowRegister
   bool bind = false;        // each rank's thread stays on one CPU
   std::size_t offset = 0;   // bytes from an aligned address to each buffer
   int group = 1;            // calls in a group, each with buffers of its own

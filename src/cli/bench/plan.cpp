@@ -15,7 +15,7 @@ namespace {
 const char* name_of(Work work) { return Cell{.work = work}.traits().name; }
 
 // The last of each list that a user can ask for.
-constexpr Work kLastWork = Work::send;
+constexpr Work kLastWork = Work::ping_pong;
 constexpr DataType kLastType = DataType::float8_e5m2;
 constexpr Operator kLastOperator = Operator::avg;
 
@@ -61,8 +61,15 @@ std::vector<Enum> choose(const std::vector<std::string>& names, Enum last, const
 }
 
 std::vector<Work> plan_works(const BenchOptions& options) {
-  if (!options.collectives.empty()) return choose(options.collectives, kLastWork, "collective");
-  return up_to(options.grid ? Work::all_to_all : Work::all_reduce);
+  if (options.collectives.empty()) return up_to(options.grid ? Work::all_to_all : Work::all_reduce);
+  std::vector<Work> works = choose(options.collectives, kLastWork, "collective");
+  const auto lacks_windows = [&](Work work) {
+    return Cell{.work = work}.traits().needs_windows && !options.method.windows;
+  };
+  if (std::ranges::count(options.collectives, "all") > 0) std::erase_if(works, lacks_windows);
+  if (const auto put = std::ranges::find_if(works, lacks_windows); put != works.end())
+    fail(Status::invalid_argument, "{} needs --windows", name_of(*put));
+  return works;
 }
 
 std::vector<std::size_t> plan_sizes(const BenchOptions& options) {

@@ -55,7 +55,7 @@ double Rank::join() {
   if (launched || rank_ == 0) board_.id = library_.unique_id();
   if (!launched) team_->barrier();
   caller_.emplace(library_, board_.id, rank_, board_.ranks, stream_);
-  if (board_.method.registered) buffers_.register_with(*caller_);
+  buffers_.register_with(*caller_);
   if (launched) team_ = std::make_unique<LaunchedTeam>(device_, stream_, *caller_, rank_, board_.ranks);
   team_->barrier();
 
@@ -81,7 +81,7 @@ Sample Rank::measure(const Cell& cell) {
   std::vector<double> times(board_.method.batches);
   for (double& seconds : times) {
     seconds = board_.method.after_ms < 0 ? time(batch, uses_graphs()) : time_after_other_work(batch);
-    seconds /= iterations * static_cast<double>(board_.method.group);
+    seconds /= iterations * static_cast<double>(board_.method.group) * cell.traits().legs;
   }
 
   // In place, each call of a batch would reduce the result of the one before.
@@ -115,7 +115,7 @@ int Rank::choose_iterations(const Cell& cell) {
   if (board_.method.iterations > 0) return board_.method.iterations;
   if (board_.method.after_ms >= 0) return 1;
   const double group = board_.method.group;
-  const double groups = std::min(kBatchLaunches / std::min(group, kLaunchesPerGroup),
+  const double groups = std::min(kBatchLaunches / std::min(group, kLaunchesPerGroup) / cell.traits().legs,
                                  kBatchBytes / static_cast<double>(cell.bytes()) / group);
   // The better of two, so that one hiccup does not shorten the batches.
   const double seconds = std::min(time(eager(cell, 1), false), time(eager(cell, 1), false));

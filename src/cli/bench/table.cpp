@@ -133,6 +133,7 @@ std::string describe_setup(const Results& results) {
   text +=
       fmt::format("; ranks are {}; {}", results.ranks_are, start->graphs ? "replayed graphs" : "no graph");
   if (results.method.registered) text += "; registered buffers";
+  if (results.method.windows) text += "; buffers in symmetric windows";
   if (results.method.bind) text += "; bound to CPUs";
   if (results.method.group > 1) text += fmt::format("; groups of {} calls", results.method.group);
   if (results.method.after_ms >= 0)
