@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/fast_paths/chores.hpp"
 #include "kernels/fast_paths/ll_batch.hpp"
 #include "kernels/fast_paths/p2p_fast.hpp"
 #include "kernels/fast_paths/p2p_ll.hpp"
@@ -70,6 +71,8 @@ TUTTI_INLINE bool try_fast_path(const Threads& threads, FastPathMemory& memory, 
   } else if (path == FastPath::ring_ll) {
     tally = part.state->sequences[part.first_channel + start.block].tally;
     done = run_ring_ll(threads, *reinterpret_cast<const RingLLProgram*>(program), start.block);
+  } else if (path == FastPath::chores) {
+    run_chores(threads, *reinterpret_cast<const ChoreProgram*>(program));
   } else {
     one_each(threads, kMaxPeers, [&](int i) {
       const WordMove move = reinterpret_cast<const MoveProgram*>(generic(program))->moves[i];

@@ -34,6 +34,7 @@ enum class FastPath : std::uint8_t {
   p2p_fast,   // a P2pFastProgram
   ring_ll,    // a RingLLProgram
   moves,      // a MoveProgram
+  chores,     // a ChoreProgram
 };
 
 struct alignas(8) Preamble {
@@ -291,6 +292,23 @@ struct MoveProgram {
   Preamble preamble;
   Part part;
   WordMove moves[kMaxPeers];  // null after the last
+};
+
+// A copy that the host asks for, in pinned memory. The host sets `bytes` last, and the kernel clears it.
+struct Chore {
+  std::uint64_t bytes;
+  std::uint64_t to;
+  std::uint64_t from;
+};
+
+// Holds a stream, and does chores meanwhile: its one block writes the number of a command into `word`, and
+// ends when the host has cleared that. Its part is empty.
+struct ChoreProgram {
+  Preamble preamble;
+  Part part;
+  std::uint64_t* word;
+  std::uint64_t command;
+  Chore* chore;
 };
 
 // Task lists.

@@ -17,7 +17,6 @@ using namespace std::chrono_literals;
 
 using Puts = OnStage;
 using PutArguments = OnStage;
-using WithoutPuts = OnStage;
 
 bool has_one_sided_calls(ncclComm_t comm) {
   CommProperties properties{.size = sizeof properties, .magic = NCCL_API_MAGIC, .version = NCCL_VERSION_CODE};
@@ -28,14 +27,13 @@ bool has_one_sided_calls(ncclComm_t comm) {
 // All ranks draw the same puts. Each origin has its own part of every window.
 class SeededRounds {
  public:
-  explicit SeededRounds(Team& team) : team_(team) {
+  SeededRounds(Team& team, Memory last_window) : team_(team) {
     team.together([&](Rank& rank) {
       Window& source = windows_.emplace_back(rank, kPart);
       for (std::size_t i = 0; i < kPart; ++i) source.image(i, 1)[0] = byte_of(rank.index, i);
       source.upload();
       windows_.emplace_back(rank, team.size() * kPart, Memory::from_tutti, 100 + rank.index);
-      windows_.emplace_back(rank, team.size() * kPart,
-                            team.vendor() == gpu::Vendor::cpu ? Memory::plain : Memory::from_tutti);
+      windows_.emplace_back(rank, team.size() * kPart, last_window);
     });
     team.settle();
   }
@@ -109,11 +107,34 @@ class SeededRounds {
 TEST_P(Puts, SeededRoundsLandInOrderAndNowhereElse) {
   for (const Mode mode : {Mode::processes, Mode::threads, Mode::one_thread}) {
     play({.ranks = 3, .mode = mode}, [](Team& team) {
-      SeededRounds rounds(team);
+      SeededRounds rounds(team, GetParam() == kMappedGpus ? Memory::from_tutti : Memory::plain);
       for (int round = 0; round < setting("ONE_SIDED_ROUNDS", kSanitized ? 8 : 25); ++round)
         rounds.play(round);
     });
   }
+}
+
+// The second put overwrites the source of the first, and the third passes the new data on.
+TEST_P(Puts, OneToOneselfKeepsItsPlaceAmongTheOthers) {
+  play({.mode = Mode::processes}, [](Team& team) {
+    const Caller caller(team);
+    const Origin on(caller.self);
+    const int peer = 1 - caller.rank;
+    Window window(caller.self, 300);
+    window.expect(0, 100, 7);
+    window.upload();
+    team.settle();
+    in_group([&] {
+      TUTTI_MUST(on.put(window.data(), 100, peer, window, 100));
+      TUTTI_MUST(on.put(caller.input.data, 100, caller.rank, window));
+      TUTTI_MUST(on.put(window.data(), 100, peer, window, 200));
+      TUTTI_MUST(on.wait(peer, 2));
+    });
+    team.settle();
+    window.expect(0, 300, 1);
+    window.expect(100, 100, 7);
+    window.check();
+  });
 }
 
 // Each hop moves the data on by one place, so a hop that ran early or twice would leave a hole.
@@ -371,7 +392,7 @@ TEST_P(PutArguments, ABadOneIsNamedAndLeavesTheCommunicatorUsable) {
     if (caller.rank == 0) {
       EXPECT_ERROR(on.put(input, 1, 1, empty_on_one), ncclInvalidUsage, "an empty one");
     }
-    if (team.vendor() != gpu::Vendor::cpu) {
+    if (GetParam() == kMappedGpus) {
       EXPECT_ERROR(on.put(input, 1, peer, plain), ncclInvalidUsage, "allocate it with ncclMemAlloc");
     }
 
@@ -438,23 +459,9 @@ TEST(PutDuringInit, OneToAWindowThatItsTargetRegisteredTooEarlyIsRefused) {
   });
 }
 
-TEST_P(WithoutPuts, ThePropertiesSaySoAndTheCallsSayWhy) {
-  play({.mode = Mode::processes}, [](Team& team) {
-    const Caller caller(team);
-    EXPECT_FALSE(has_one_sided_calls(caller.comm));
-    EXPECT_ERROR(Origin(caller.self).signal(0), ncclInvalidUsage,
-                 team.vendor() == gpu::Vendor::hip ? "on AMD GPUs" : "on one host");
-    caller.expect_sum(2);
-  });
-}
-
 INSTANTIATE_TEST_SUITE_P(, Puts, testing::ValuesIn(with_one_sided_calls({Path::direct, Path::two_per_host})),
                          name_stage);
 INSTANTIATE_TEST_SUITE_P(, PutArguments, testing::ValuesIn(with_one_sided_calls({Path::direct})), name_stage);
-INSTANTIATE_TEST_SUITE_P(, WithoutPuts,
-                         testing::Values(Stage{gpu::Vendor::cuda, Path::network},
-                                         Stage{gpu::Vendor::hip, Path::direct}),
-                         name_stage);
 
 }  // namespace
 }  // namespace tutti::test

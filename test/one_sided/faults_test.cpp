@@ -14,6 +14,8 @@ using namespace std::chrono_literals;
 using PutFaults = OnStage;
 using EarlyPuts = OnStage;
 using LatePuts = OnStage;
+using LateCopies = OnStage;
+using ParkedPuts = OnStage;
 using PutMessages = OnStage;
 
 TEST_P(PutFaults, AWaitForADeadPeerFailsAndLaterReplaysEnd) {
@@ -121,8 +123,75 @@ TEST_P(PutFaults, DeregisteringAwaitsEnqueuedPutsAndLaterOnesAreErrors) {
     caller.expect_release(caller.rank == 0 ? ncclInvalidUsage : ncclRemoteError,
                           "a graph's put came after rank 1 had deregistered its window");
     team.worker().barrier();
-    // A GPU's copy takes no notice of the host.
-    if (team.vendor() == gpu::Vendor::cpu) window.check();
+    // A stream's copy takes no notice of the host.
+    if (GetParam() != kMappedGpus) window.check();
+    caller.abort();
+  });
+}
+
+// Rank 0 reads its error late, and its stream is held until then.
+TEST_P(PutFaults, APutBehindAFailureWritesNothingOnceItsTargetHasDeregistered) {
+  play({.mode = Mode::processes}, [](Team& team) {
+    const Caller caller(team);
+    const Origin on(caller.self);
+    Window window(caller.self, 100);
+    if (caller.rank == 0) {
+      TUTTI_MUST(on.wait(1));
+      TUTTI_MUST(on.put(caller.input.data, 100, 1, window));
+    }
+    team.worker().barrier();
+    if (caller.rank == 1) {
+      on.wait(1);
+      caller.expect_release(ncclInvalidUsage, "a signal from itself");
+    }
+    team.worker().barrier();
+    if (caller.rank == 0) {
+      std::this_thread::sleep_for(300ms);
+      caller.expect_release(ncclRemoteError, "a signal from itself");
+    } else {
+      window.deregister();
+      if (GetParam() == kMappedGpus) window.upload();  // Its copy has been made by now.
+    }
+    team.worker().barrier();
+    window.check();
+    caller.abort();
+  });
+}
+
+TEST_P(LateCopies, DeregisteringSaysWhenItGivesUpOnOne) {
+  const Outcome outcome = play({.mode = Mode::processes}, [](Team& team) {
+    const Caller caller(team);
+    const Origin on(caller.self);
+    Window window(caller.self, 100);
+    if (caller.rank == 0) {
+      TUTTI_MUST(on.wait(1));
+      TUTTI_MUST(on.put(caller.input.data, 100, 1, window));
+    }
+    team.worker().barrier();
+    if (caller.rank == 1) window.deregister();
+    team.worker().barrier();
+    caller.abort();
+    caller.wait();
+  });
+  EXPECT_EQ(count_in(outcome, "may still put into a window that rank 1 has deregistered"), 1);
+}
+
+// Rank 1's wait is queued behind a sum that rank 0 never joins.
+TEST_P(ParkedPuts, DeregisteringFailsTheWaitForDataThatCouldNotLand) {
+  play({.mode = Mode::processes}, [](Team& team) {
+    const Caller caller(team);
+    const Origin on(caller.self);
+    Window window(caller.self, 100);
+    if (caller.rank == 0) TUTTI_MUST(on.put(caller.input.data, 100, 1, window));
+    team.settle();
+    if (caller.rank == 1) {
+      caller.all_reduce(10);
+      TUTTI_MUST(on.wait(0));
+      window.deregister();
+      caller.expect_release(ncclInvalidUsage, "before a wait had taken the data of a put");
+      window.check();
+    }
+    team.worker().barrier();
     caller.abort();
   });
 }
@@ -206,6 +275,8 @@ INSTANTIATE_TEST_SUITE_P(, PutFaults,
 INSTANTIATE_TEST_SUITE_P(, EarlyPuts, testing::ValuesIn(stages(usually({Path::direct, Path::network}), {})),
                          name_stage);
 INSTANTIATE_TEST_SUITE_P(, LatePuts, testing::Values(Stage{gpu::Vendor::cpu, Path::direct}), name_stage);
+INSTANTIATE_TEST_SUITE_P(, LateCopies, testing::Values(kMappedGpus), name_stage);
+INSTANTIATE_TEST_SUITE_P(, ParkedPuts, testing::Values(kStagingGpus.front()), name_stage);
 INSTANTIATE_TEST_SUITE_P(, PutMessages, testing::Values(Stage{gpu::Vendor::cpu, Path::direct}), name_stage);
 
 }  // namespace

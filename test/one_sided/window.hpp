@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstring>
 #include <memory>
@@ -109,9 +110,15 @@ struct Origin {
   tuttiStream_t stream;
 };
 
+// On the first, streams copy into the peers' windows. On the others, kernels stage the data.
+inline constexpr Stage kMappedGpus = {gpu::Vendor::cuda, Path::direct};
+inline constexpr std::array<Stage, 2> kStagingGpus = {
+    {{gpu::Vendor::cuda, Path::network}, {gpu::Vendor::hip, Path::direct}}};
+
 inline std::vector<Stage> with_one_sided_calls(const std::vector<Path>& on_cpus) {
   std::vector<Stage> all = stages(on_cpus, {});
-  all.emplace_back(gpu::Vendor::cuda, Path::direct);
+  all.push_back(kMappedGpus);
+  all.insert(all.end(), kStagingGpus.begin(), kStagingGpus.end());
   return all;
 }
 

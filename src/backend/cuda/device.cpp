@@ -141,6 +141,19 @@ void wait_value(Stream stream, std::uint32_t* word, std::uint32_t value) {
         "make a stream wait for a value");
 }
 
+// A batch is one call of the driver, and one node in a graph.
+void write_and_await_zero(Stream stream, std::uint32_t* word, std::uint32_t value) {
+  std::array<CUstreamBatchMemOpParams, 2> batch{};
+  batch[0].writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
+  batch[0].writeValue.address = device_address(word);
+  batch[0].writeValue.value = value;
+  batch[1].waitValue.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32;
+  batch[1].waitValue.address = device_address(word);
+  batch[1].waitValue.value = 0;
+  batch[1].waitValue.flags = CU_STREAM_WAIT_VALUE_EQ;
+  check(cuStreamBatchMemOp(stream, batch.size(), batch.data(), 0), "make a stream write and await a value");
+}
+
 void call_host(Stream stream, void (*function)(void*), void* argument) {
   check(cuLaunchHostFunc(stream, function, argument), "enqueue a host function");
 }

@@ -140,6 +140,11 @@ void wait_value(Stream stream, std::uint32_t* word, std::uint32_t value) {
         "make a stream wait for a value");
 }
 
+void write_and_await_zero(Stream stream, std::uint32_t* word, std::uint32_t value) {
+  write_value(stream, word, value);
+  wait_value(stream, word, 0);
+}
+
 Kernels load_kernels(int ordinal) {
   hipModule_t module = nullptr;
   Kernels loaded;

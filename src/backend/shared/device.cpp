@@ -192,6 +192,11 @@ class Device final : public gpu::Device {
     vendor::wait_value(native(stream), word, value);
   }
 
+  void write_and_await_zero(std::uint32_t* word, std::uint32_t value, StreamHandle stream) override {
+    const Current current(ordinal_);
+    vendor::write_and_await_zero(native(stream), word, value);
+  }
+
   void record_event(void* event, StreamHandle stream) override {
     const Current current(ordinal_);
     check(GPU(EventRecord)(static_cast<Event>(event), native(stream)), "record the application's event");

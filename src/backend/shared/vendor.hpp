@@ -92,6 +92,7 @@ bool may_write_to(int ordinal, std::string_view pci_id);
 unsigned long long number_of(Stream stream);
 void write_value(Stream stream, std::uint32_t* word, std::uint32_t value);
 void wait_value(Stream stream, std::uint32_t* word, std::uint32_t value);
+void write_and_await_zero(Stream stream, std::uint32_t* word, std::uint32_t value);
 void call_host(Stream stream, void (*function)(void*), void* argument);
 
 struct Kernels {

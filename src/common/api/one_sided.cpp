@@ -10,13 +10,6 @@
 namespace tutti::api {
 namespace {
 
-comm::Communicator& one_sided_communicator(const Rank& rank) {
-  comm::Communicator& communicator = rank.open_communicator();
-  if (const auto why = communicator.one_sided_obstacle())
-    fail(Status::invalid_usage, "{}; use ncclSend and ncclRecv", *why);
-  return communicator;
-}
-
 comm::OneSidedCall checked_signal(const comm::Communicator& communicator, int peer, int index, int context,
                                   tuttiStream_t stream) {
   check_below(peer, communicator.size(), "peer");
@@ -50,7 +43,7 @@ void put_signal(const void* input, std::size_t count, ncclDataType_t type, int p
                 std::size_t offset, int index, int context, unsigned flags, ncclComm_t comm,
                 tuttiStream_t stream) {
   as_call_on(comm, [&](const std::shared_ptr<Rank>& rank) {
-    comm::Communicator& communicator = one_sided_communicator(*rank);
+    comm::Communicator& communicator = rank->open_communicator();
     comm::OneSidedRequest request{&communicator, checked_signal(communicator, peer, index, context, stream)};
     check_no_flags(flags);
     comm::OneSidedCall& put = request.call;
@@ -71,7 +64,7 @@ void put_signal(const void* input, std::size_t count, ncclDataType_t type, int p
 
 void send_signal(int peer, int index, int context, unsigned flags, ncclComm_t comm, tuttiStream_t stream) {
   as_call_on(comm, [&](const std::shared_ptr<Rank>& rank) {
-    comm::Communicator& communicator = one_sided_communicator(*rank);
+    comm::Communicator& communicator = rank->open_communicator();
     comm::OneSidedRequest request{&communicator, checked_signal(communicator, peer, index, context, stream)};
     check_no_flags(flags);
     count_call(communicator.rank());
@@ -81,7 +74,7 @@ void send_signal(int peer, int index, int context, unsigned flags, ncclComm_t co
 
 void wait_signal(int count, const ncclWaitSignalDesc_t* signals, ncclComm_t comm, tuttiStream_t stream) {
   as_call_on(comm, [&](const std::shared_ptr<Rank>& rank) {
-    comm::Communicator& communicator = one_sided_communicator(*rank);
+    comm::Communicator& communicator = rank->open_communicator();
     check_at_least(count, 1, "nDesc");
     std::vector<comm::OneSidedRequest> requests;
     for (const ncclWaitSignalDesc_t& given : std::span(&required(signals, "signalDescs"), count)) {

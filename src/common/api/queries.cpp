@@ -64,7 +64,7 @@ void query_properties(ncclComm_t comm, Properties* properties) {
   const bool has_device_api = !communicator.symmetric_memory().obstacle() && answer.version <= kNewestClient;
   answer.has_device_api = has_device_api;
   answer.load_store_teams = has_device_api ? 1 : 0;
-  answer.has_one_sided_calls = !communicator.one_sided_obstacle();
+  answer.has_one_sided_calls = true;
   answer.hash = communicator.mesh().key();
   answer.device_comm_bytes = has_device_api ? device_comm_layout(NCCL_VERSION_CODE).bytes : 0;
   std::memset(properties, 0, answer.size);

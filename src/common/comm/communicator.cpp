@@ -10,6 +10,7 @@
 #include "comm/enqueue/entering.hpp"
 #include "comm/monitor/observer.hpp"
 #include "comm/monitor/watchdog.hpp"
+#include "comm/one_sided/closing.hpp"
 #include "memory/reaper.hpp"
 #include "transport/one_sided/one_sided.hpp"
 #include "transport/registration/windows.hpp"
@@ -95,18 +96,12 @@ std::shared_ptr<void> Communicator::open_for_puts(transport::WindowNumber number
                                                   std::shared_ptr<transport::Serial> registration) {
   resources_->one_sided->target().add(number, bytes, std::move(registration));
   if (bytes.empty()) return nullptr;
-  return {resources_.get(), [number](ActiveRank* rank) {
-            rank->one_sided->target().close(number,
-                                            rank->health.has_failed() ? kLastUnmapPatience : kUnmapPatience);
-          }};
+  return {resources_.get(),
+          [this, number, bytes](ActiveRank* rank) { close_window(*rank, number, bytes, is_aborted_); }};
 }
 
 transport::SymmetricMemory& Communicator::symmetric_memory() const { return *resources_->symmetric_memory; }
 const void* Communicator::abort_word() const { return &resources_->health.control()->abort; }
-
-std::optional<std::string_view> Communicator::one_sided_obstacle() const {
-  return resources_->one_sided->obstacle();
-}
 
 bool Communicator::has_window_in(transport::UserBuffer bytes) const {
   return resources_->one_sided->target().has_window_in(bytes);
@@ -144,6 +139,7 @@ void Communicator::await_calls() const {
 void Communicator::fail(const Error& why) { resources_->fail(why); }
 
 void Communicator::abort(const Error& why) {
+  is_aborted_ = true;
   try {
     if (resources_->windows && !resources_->health.has_failed()) resources_->windows->note_finished_calls();
   } catch (const std::exception&) {

@@ -1,12 +1,12 @@
 // One rank of a communicator.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
 
 #include "base/error.hpp"
 #include "base/immovable.hpp"
@@ -92,8 +92,6 @@ class Communicator : Immovable {
   // The device address of a word that is set once the rank has failed and its kernels must stop waiting.
   [[nodiscard]] const void* abort_word() const;
 
-  // Why it has no one-sided calls, if so.
-  [[nodiscard]] std::optional<std::string_view> one_sided_obstacle() const;
   // Whether peers may put into any of the bytes.
   [[nodiscard]] bool has_window_in(transport::UserBuffer bytes) const;
   // Waits until the target of the put has registered the window, as NCCL's registration would have.
@@ -113,6 +111,7 @@ class Communicator : Immovable {
 
   std::shared_ptr<ActiveRank> resources_;
   Suspension suspension_{*resources_};
+  std::atomic<bool> is_aborted_ = false;
 };
 
 // Makes the peers unmap an allocation that calls have registered automatically, so that freeing it gives its

@@ -245,6 +245,11 @@ class Device : Immovable {
   virtual void write_value(std::uint32_t* word, std::uint32_t value, StreamHandle stream) = 0;
   // Holds the stream until the word equals `value`.
   virtual void wait_value(std::uint32_t* word, std::uint32_t value, StreamHandle stream) = 0;
+  // Writes `value`, and holds the stream until the word is 0 again. Some runtimes do both in one operation.
+  virtual void write_and_await_zero(std::uint32_t* word, std::uint32_t value, StreamHandle stream) {
+    write_value(word, value, stream);
+    wait_value(word, 0, stream);
+  }
   // Records an event of the application's: a cudaEvent_t or a hipEvent_t.
   virtual void record_event(void* /*event*/, StreamHandle /*stream*/) {
     fail(Status::invalid_argument, "CPU ranks have no events");

@@ -73,6 +73,23 @@ CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr word, cuuint32_t value
   });
 }
 
+CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpParams* batch,
+                            unsigned flags) {
+  CUresult result = flags == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+  for (unsigned index = 0; index < count && result == CUDA_SUCCESS; ++index) {
+    const auto& write = batch[index].writeValue;
+    const auto& wait = batch[index].waitValue;
+    if (batch[index].operation == CU_STREAM_MEM_OP_WRITE_VALUE_32) {
+      result = cuStreamWriteValue32(stream, write.address, write.value, write.flags);
+    } else if (batch[index].operation == CU_STREAM_MEM_OP_WAIT_VALUE_32) {
+      result = cuStreamWaitValue32(stream, wait.address, wait.value, wait.flags);
+    } else {
+      result = CUDA_ERROR_NOT_SUPPORTED;
+    }
+  }
+  return result;
+}
+
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* argument) {
   return driver_call([&] { call_host(function, argument, current_stream(stream)); });
 }

@@ -30,6 +30,8 @@ struct OneSidedCall {
   [[nodiscard]] std::byte* output() const {
     return count > 0 && to.window->address != nullptr ? to.window->address + offset : nullptr;
   }
+  // Whether it has data that travels in messages.
+  [[nodiscard]] bool is_staged() const { return count > 0 && output() == nullptr; }
   [[nodiscard]] Signature signature() const {
     return {waits() ? awaited : count,
             peer,

@@ -3,17 +3,19 @@
 #include <algorithm>
 #include <cstring>
 #include <new>
+#include <numeric>
 #include <utility>
 
 #include "comm/monitor/observer.hpp"
+#include "comm/one_sided/chores.hpp"
 #include "comm/state/resources.hpp"
 #include "transport/one_sided/one_sided.hpp"
 
 namespace tutti::comm {
 
 CommandRun::CommandRun(Resources& rank, Observer& observer, Command& command, std::uint32_t replay,
-                       Nanoseconds enqueued)
-    : rank_(rank), observer_(observer), command_(command), times_{.replay = replay} {
+                       Nanoseconds enqueued, const Chores* chores)
+    : rank_(rank), observer_(observer), command_(command), chores_(chores), times_{.replay = replay} {
   for (const OneSidedCall& call : command) observer.count_one_sided(call.signature());
   if (!observer.command_timer().wants_command()) return;
   times_.started = monotonic_now();
@@ -21,12 +23,15 @@ CommandRun::CommandRun(Resources& rank, Observer& observer, Command& command, st
 }
 
 CommandRun::~CommandRun() {
+  end_landing();
   if (!has_reported_) return;
   rank_.host_waits.end(HostWaits::in_stream);
   observer_.command_timer().end_stall();
 }
 
 bool CommandRun::advance() noexcept {
+  if (chores_ != nullptr && chores_->is_under_way()) return false;
+  end_landing();
   if (is_broken_ || rank_.health.has_failed()) return rank_.health.is_released();
   try {
     const bool has_ended = send() && confirm() && wait();
@@ -58,7 +63,13 @@ bool CommandRun::send() {
     const OneSidedCall& put = command_[sent_];
     if (!has_begun_ && !begin(put)) return false;
     has_begun_ = true;
-    if (!rank_.one_sided->origin().send(put.peer, unsent_, put.signal)) return false;
+    transport::Origin& origin = rank_.one_sided->origin();
+    if (!unfetched_.empty()) {
+      if (unsent_.bytes.empty() || origin.send(put.peer, unsent_, transport::OneSidedMessage::kNoSignal))
+        fetch(put);
+      return false;
+    }
+    if (!origin.send(put.peer, unsent_, put.signal)) return false;
     has_begun_ = false;
   }
   return true;
@@ -70,13 +81,21 @@ bool CommandRun::begin(const OneSidedCall& put) {
   if (put.count == 0) return true;
   if (rank_.mesh->has_departed(put.peer)) return false;
   check_window(put);
-  if (put.output() == nullptr) {
+  if (put.is_staged() && chores_ != nullptr) {
+    unfetched_ = {put.input, put.bytes()};
+  } else if (put.is_staged()) {
     unsent_ = {{put.input, put.bytes()}, put.to.window->number, put.offset};
   } else if (rank_.device.info().vendor == gpu::Vendor::cpu) {
     std::memmove(put.output(), put.input, put.bytes());
     check_window(put);
   }
   return true;
+}
+
+void CommandRun::fetch(const OneSidedCall& put) {
+  unsent_ = {chores_->fetch(unfetched_), put.to.window->number, put.offset + put.bytes() - unfetched_.size()};
+  unfetched_ = unfetched_.subspan(unsent_.bytes.size());
+  ++chores_begun_;
 }
 
 // A replay holds no lease, so its target does not wait for it.
@@ -101,6 +120,30 @@ bool CommandRun::confirm() {
 }
 
 bool CommandRun::wait() {
+  if (sent_ == command_.size()) return true;
+  has_signals_ = has_signals_ || take_signals();
+  return land() && has_signals_;
+}
+
+// Data lands as it comes, whoever has put it. Once the signals are there, one pass over the addresses finds
+// all that they announce, and it ends even if more keeps coming.
+bool CommandRun::land() {
+  if (chores_ == nullptr) return true;
+  transport::ParkedData& parked = rank_.one_sided->target().parked();
+  const auto piece = parked.take({landed_up_to_});
+  if (!piece) return !parked.has_any({landed_up_to_});
+  is_landing_ = true;
+  chores_->land(piece->address, piece->data);
+  ++chores_begun_;
+  if (has_signals_) landed_up_to_ = piece->address + piece->data.size();
+  return false;
+}
+
+void CommandRun::end_landing() {
+  if (std::exchange(is_landing_, false)) rank_.one_sided->target().parked().note_landed();
+}
+
+bool CommandRun::take_signals() {
   const std::span<const OneSidedCall> waits = std::span(command_).subspan(sent_);
   while (to_come_.size() < waits.size()) to_come_.push_back(waits[to_come_.size()].awaited);
   bool has_all = true;
@@ -115,6 +158,12 @@ bool CommandRun::wait() {
   return has_all;
 }
 
+// Chores count in the upper half, so that the sum differs although the other parts fall.
+std::uint64_t CommandRun::progress() const {
+  return std::accumulate(to_come_.begin(), to_come_.end(),
+                         (chores_begun_ << 32) + sent_ + confirmed_ + unsent_.bytes.size());
+}
+
 void CommandRun::report() noexcept {
   if (is_broken_ || rank_.health.has_failed()) return;
   try {
@@ -122,19 +171,17 @@ void CommandRun::report() noexcept {
     const auto add = [&](const OneSidedCall& call, Wait::Need need) {
       waits.push_back({.call = call.signature(), .peer = call.peer, .need = need});
     };
-    std::uint64_t progress = sent_ + confirmed_ + unsent_.bytes.size();
     if (to_come_.empty()) {
       const bool is_sending = sent_ < command_.size() && !command_[sent_].waits();
       add(command_[is_sending ? sent_ : confirmed_], Wait::process);
     }
     for (std::size_t index = 0; index < to_come_.size(); ++index) {
       if (to_come_[index] > 0) add(command_[sent_ + index], Wait::data);
-      progress += to_come_[index];
     }
     if (!std::exchange(has_reported_, true))
       observer_.command_timer().note_stall(command_,
                                            times_.enqueued != 0 ? times_.enqueued : monotonic_now());
-    rank_.host_waits.report(HostWaits::in_stream, std::move(waits), progress);
+    rank_.host_waits.report(HostWaits::in_stream, std::move(waits), progress());
   } catch (const std::bad_alloc&) {
     // The next report makes up for it.
   }

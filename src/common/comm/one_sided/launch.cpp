@@ -33,6 +33,9 @@ class PendingCommand : Immovable {
     if (next.communicator != last.communicator || next.call.stream != last.call.stream ||
         (last.call.waits() && !next.call.waits()))
       return false;
+    // The stream copies before the command runs, and so would overtake a staged put.
+    const auto is_staged = [](const OneSidedRequest& request) { return request.call.is_staged(); };
+    if (next.call.output() != nullptr && std::ranges::any_of(requests_, is_staged)) return false;
     requests_ = {requests_.data(), requests_.size() + 1};
     return true;
   }
@@ -66,8 +69,8 @@ class PendingCommand : Immovable {
         [&] {
           for (const OneSidedCall& call : command_) record(call);
           if (is_here)
-            return void(run_.emplace(rank, *rank.observer, command_, /*replay=*/0, /*enqueued=*/0));
-          if (rank.device.info().vendor != gpu::Vendor::cpu) enqueue_copies();
+            return void(run_.emplace(rank, *rank.observer, command_, /*replay=*/0, /*enqueued=*/0,
+                                     /*chores=*/nullptr));
           rank.stream_server->enqueue(std::move(command_), stream,
                                       is_captured ? rank.launch_memory.recent_graphs() : Graphs());
           rank.order->leave(stream);
@@ -88,13 +91,6 @@ class PendingCommand : Immovable {
     traffic.at(static_cast<std::size_t>(rank_->links->path(call.peer))) = call.bytes();
     rank_->recorder.add(traffic);
     rank_->watchdog->check(call.signature());
-  }
-
-  void enqueue_copies() const {
-    for (const OneSidedCall& call : command_) {
-      if (std::byte* to = call.output(); to != nullptr && to != call.input && !rank_->health.has_failed())
-        rank_->device.copy(to, call.input, call.bytes(), call.stream);
-    }
   }
 
   const std::shared_ptr<ActiveRank>& rank_;

@@ -14,6 +14,9 @@ namespace tutti::transport {
 // Counts a rank's calls of ncclCommWindowRegister from 0, so that one number names a window on every rank.
 using WindowNumber = std::uint64_t;
 
+// It bounds how long a put keeps the control plane's own messages waiting.
+inline constexpr std::size_t kMostMessageData = 256 << 10;
+
 struct OneSidedMessage {
   enum class Kind : std::uint32_t {
     // From the origin.

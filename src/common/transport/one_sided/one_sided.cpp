@@ -6,27 +6,22 @@
 namespace tutti::transport {
 namespace {
 
-std::optional<std::string_view> find_obstacle(const Context& context, bool peers_map) {
-  const PeerTable& peers = context.peer_table;
-  bool has_gpus = false;
+bool are_gpus_that_map_windows(const PeerTable& peers, bool peers_map) {
   for (int rank = 0; rank < peers.size(); ++rank) {
     const PeerInfo& info = peers.info(rank);
-    if (info.vendor == gpu::Vendor::cpu) continue;
-    has_gpus = true;
-    if (info.vendor != gpu::Vendor::cuda) return "Tutti does not support one-sided calls on AMD GPUs";
-    if (info.stream_waits == 0) return "one-sided calls need a driver whose streams can wait on a value";
+    if (info.vendor != gpu::Vendor::cuda || info.aliases_memory == 0 || info.polls_own_memory == 0)
+      return false;
   }
-  if (!has_gpus || peers_map || peers.size() == 1) return std::nullopt;
-  return "Tutti supports one-sided calls on GPUs only if all are on one host, with peer access and zero copy";
+  return peers_map || peers.size() == 1;
 }
 
 }  // namespace
 
 OneSided::OneSided(Context context, Windows* windows)
     : context_(std::move(context)),
-      obstacle_(find_obstacle(context_, windows != nullptr)),
-      target_(context_, windows),
-      origin_(context_, windows) {
+      may_stage_(!are_gpus_that_map_windows(context_.peer_table, windows != nullptr)),
+      target_(context_, windows, may_stage_),
+      origin_(context_, windows, may_stage_) {
   context_.mesh.on_message(bootstrap::Topic::one_sided,
                            [this, guard = guard_](int peer, bootstrap::Message message) {
                              const std::lock_guard lock(guard->mutex);

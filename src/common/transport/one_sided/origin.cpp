@@ -8,8 +8,7 @@
 namespace tutti::transport {
 namespace {
 
-// These bound what a put holds in queues, and how long it keeps the control plane's own messages waiting.
-constexpr std::size_t kMostMessageData = 256 << 10;
+// It bounds what a put holds in queues.
 constexpr int kMostUndelivered = 8;
 
 [[noreturn]] void refuse_closed(int peer) {
@@ -69,13 +68,13 @@ void Origin::map(int peer, const OneSidedMessage& opened, PeerWindow& window) co
     window.mapping = mapped_->hold(peer, opened.serial, {theirs, opened.bytes});
   window.address = peer == context_.mesh.rank() ? theirs : window.mapping.get();
   if (window.address != nullptr) return;
-  if (context_.device.info().vendor != gpu::Vendor::cpu) {
+  if (!may_stage_) {
     fail(Status::invalid_usage,
          "the window of rank {} is not mapped: allocate it with ncclMemAlloc, and register it while no split "
          "or other change of comm is in progress",
          peer);
   }
-  if (mapped_ != nullptr)
+  if (mapped_ != nullptr && context_.device.info().vendor == gpu::Vendor::cpu)
     log::fallback("Puts to a window of rank {} are staged: allocate it with ncclMemAlloc", peer);
 }
 

@@ -44,7 +44,8 @@ struct OpenWindow {
 class Origin : Immovable {
  public:
   // `windows` is null where peers map nothing.
-  Origin(const Context& context, Windows* windows) : context_(context), mapped_(windows) {}
+  Origin(const Context& context, Windows* windows, bool may_stage)
+      : context_(context), mapped_(windows), may_stage_(may_stage) {}
 
   // Returns nothing until the peer has said that it has the window. Throws if that is deregistered, or is
   // out of this rank's reach.
@@ -56,6 +57,7 @@ class Origin : Immovable {
     std::size_t offset = 0;
   };
   // Sends what it can of the data, which it removes, and then the signal. Returns whether all has left.
+  // Data may go without a signal.
   //
   // A peer that has departed needs no signal. Data for it stays undelivered, and the watchdog then fails the
   // communicator.
@@ -88,6 +90,7 @@ class Origin : Immovable {
 
   const Context& context_;
   Windows* const mapped_;
+  const bool may_stage_;
 
   std::mutex mutex_;
   std::map<std::pair<int, WindowNumber>, Opening> windows_;

@@ -15,11 +15,12 @@ void Target::add(WindowNumber number, std::span<std::byte> bytes, std::shared_pt
   next_number_ = number + 1;
 }
 
-void Target::close(WindowNumber number, std::chrono::milliseconds patience) {
+std::optional<int> Target::close(WindowNumber number, std::chrono::milliseconds patience) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
   std::unique_lock lock(mutex_);
   Window& window = windows_.at(number);
   window.is_closing = true;
+  std::optional<int> late;
   try {
     for (const int peer : window.origins)
       OneSidedMessage{.kind = Kind::closed, .window = number}.send(context_.mesh, peer);
@@ -32,13 +33,16 @@ void Target::close(WindowNumber number, std::chrono::milliseconds patience) {
       backoff.wait();
       lock.lock();
     }
-    for (const int peer : window.origins)
+    for (const int peer : window.origins) {
+      if (!context_.mesh.has_departed(peer)) late = peer;
       OneSidedMessage{.kind = Kind::revoked, .window = number}.send(context_.mesh, peer);
+    }
     overdue_.merge(window.origins);
   } catch (const std::exception&) {
     // The window closes all the same, and a later put to it is an error.
   }
   windows_.erase(number);
+  return late;
 }
 
 bool Target::has_window_in(UserBuffer bytes) {
@@ -98,10 +102,14 @@ void Target::deliver(int peer, const OneSidedMessage& put, std::span<const std::
     if (found == windows_.end())
       fail(Status::invalid_usage, "rank {} put data into a window that has been deregistered", peer);
     const std::span<std::byte> window = found->second.bytes;
-    if (context_.device.info().vendor != gpu::Vendor::cpu || put.offset > window.size() ||
+    if (!may_stage_ || data.size() > kMostMessageData || put.offset > window.size() ||
         data.size() > window.size() - put.offset)
       fail(Status::remote_error, "rank {} sent a put that does not fit its window", peer);
-    std::memcpy(window.data() + put.offset, data.data(), data.size());
+    if (context_.device.info().vendor == gpu::Vendor::cpu) {
+      std::memcpy(window.data() + put.offset, data.data(), data.size());
+    } else {
+      parked_.add(reinterpret_cast<std::uintptr_t>(window.data() + put.offset), data);
+    }
   }
   if (signals) ++senders_[peer].signals[put.signal].in_messages;
 }

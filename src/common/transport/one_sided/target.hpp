@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <span>
 #include <vector>
@@ -14,6 +15,7 @@
 #include "base/immovable.hpp"
 #include "transport/context.hpp"
 #include "transport/one_sided/messages.hpp"
+#include "transport/one_sided/parked_data.hpp"
 #include "transport/registration/windows.hpp"
 
 namespace tutti::transport {
@@ -22,18 +24,22 @@ namespace tutti::transport {
 class Target : Immovable {
  public:
   // `windows` is null where peers map nothing.
-  Target(const Context& context, Windows* windows) : context_(context), mapped_(windows) {}
+  Target(const Context& context, Windows* windows, bool may_stage)
+      : context_(context), mapped_(windows), may_stage_(may_stage) {}
 
   // The numbers ascend, and one that is left out counts as closed. `registration` is from Windows::open, or
   // null.
   void add(WindowNumber number, std::span<std::byte> bytes, std::shared_ptr<Serial> registration);
   // Waits until the puts that peers have enqueued on the window have ended. A peer that has outlasted the
-  // patience once is not waited for again until it has caught up.
-  void close(WindowNumber number, std::chrono::milliseconds patience);
+  // patience once is not waited for again until it has caught up. Returns a peer whose puts may
+  // still come, if there is one.
+  std::optional<int> close(WindowNumber number, std::chrono::milliseconds patience);
   [[nodiscard]] bool has_window_in(UserBuffer bytes);
 
   // Uses up to `most` of the signals that have come from the peer, and returns how many that was.
   std::uint32_t take(int peer, Signal signal, std::uint32_t most);
+  // A signal is counted only once the data before it is in its window, or here.
+  [[nodiscard]] ParkedData& parked() { return parked_; }
 
   void on_message(int peer, const OneSidedMessage& message, std::span<const std::byte> data,
                   std::vector<Descriptor>& descriptors);
@@ -64,6 +70,8 @@ class Target : Immovable {
 
   const Context& context_;
   Windows* const mapped_;
+  const bool may_stage_;
+  ParkedData parked_;
 
   std::mutex mutex_;
   std::map<WindowNumber, Window> windows_;
