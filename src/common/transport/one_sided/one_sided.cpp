@@ -9,8 +9,8 @@ namespace {
 bool are_gpus_that_map_windows(const PeerTable& peers, bool peers_map) {
   for (int rank = 0; rank < peers.size(); ++rank) {
     const PeerInfo& info = peers.info(rank);
-    if (info.vendor != gpu::Vendor::cuda || info.aliases_memory == 0 || info.polls_own_memory == 0)
-      return false;
+    const bool exports_pages = info.aliases_memory != 0 && info.polls_own_memory != 0;
+    if (info.vendor != gpu::Vendor::cuda || !(exports_pages || peers.is_one_process())) return false;
   }
   return peers_map || peers.size() == 1;
 }
@@ -21,7 +21,9 @@ OneSided::OneSided(Context context, Windows* windows)
     : context_(std::move(context)),
       may_stage_(!are_gpus_that_map_windows(context_.peer_table, windows != nullptr)),
       target_(context_, windows, may_stage_),
-      origin_(context_, windows, may_stage_) {
+      // A GPU that stages puts stages all, so that none of them writes late.
+      origin_(context_, may_stage_ && context_.device.info().vendor != gpu::Vendor::cpu ? nullptr : windows,
+              may_stage_) {
   context_.mesh.on_message(bootstrap::Topic::one_sided,
                            [this, guard = guard_](int peer, bootstrap::Message message) {
                              const std::lock_guard lock(guard->mutex);

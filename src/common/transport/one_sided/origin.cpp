@@ -74,7 +74,7 @@ void Origin::map(int peer, const OneSidedMessage& opened, PeerWindow& window) co
          "or other change of comm is in progress",
          peer);
   }
-  if (mapped_ != nullptr && context_.device.info().vendor == gpu::Vendor::cpu)
+  if (mapped_ != nullptr)
     log::fallback("Puts to a window of rank {} are staged: allocate it with ncclMemAlloc", peer);
 }
 
