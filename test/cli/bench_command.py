@@ -53,7 +53,10 @@ class Bench(unittest.TestCase):
                 self.assertEqual([cell["tutti"]["wrong"] for cell in report["cells"]], [0] * 20)
 
     def test_checks_puts_and_collectives_in_windows(self):
-        for arrangement in [["--hosts", "2"], ["--processes", "--offset", "4", "--group", "2", "--root", "2"]]:
+        for arrangement in [
+            ["--hosts", "2"],
+            ["--processes", "--offset", "4", "--group", "2", "--root", "2"],
+        ]:
             with self.subTest(arrangement):
                 report = self.measure("--windows", "-c", "all", "-n", "3", "-s", "20000", *arrangement)
                 self.assertIn("symmetric windows", report["setup"])
@@ -61,7 +64,16 @@ class Bench(unittest.TestCase):
                 self.assertEqual([cell["tutti"]["wrong"] for cell in report["cells"]], [0] * 12)
 
     def test_a_put_that_brings_no_data_or_is_refused_fails_the_run(self):
-        libraries = ["--tutti", FAULTY, "--variant", "FAULT=idle", "--lib", FAULTY, "--peer-env", "FAULT=error"]
+        libraries = [
+            "--tutti",
+            FAULTY,
+            "--variant",
+            "FAULT=idle",
+            "--lib",
+            FAULTY,
+            "--peer-env",
+            "FAULT=error",
+        ]
         report = self.measure("--windows", "-c", "put,ping_pong", "-s", "4K", *libraries, status=1)
         wrong = [[cell[name]["wrong"] for name in ["tutti", "tutti2"]] for cell in report["cells"]]
         self.assertEqual(wrong, [[0, 2 * 1024], [0, 2 * 2 * 1024]])

@@ -8,9 +8,9 @@
 
 static const char* fault_at(size_t count) { return count == 1024 && getenv("FAULT") ? getenv("FAULT") : ""; }
 
-ncclResult_t ncclPutSignal(const void* input, size_t count, ncclDataType_t type, int peer, ncclWindow_t window,
-                           size_t offset, int index, int context, unsigned flags, ncclComm_t comm,
-                           tuttiStream_t stream) {
+ncclResult_t ncclPutSignal(const void* input, size_t count, ncclDataType_t type, int peer,
+                           ncclWindow_t window, size_t offset, int index, int context, unsigned flags,
+                           ncclComm_t comm, tuttiStream_t stream) {
   if (strcmp(fault_at(count), "error") == 0) return ncclInvalidArgument;
   if (strcmp(fault_at(count), "idle") == 0) count = 0;
   return pncclPutSignal(input, count, type, peer, window, offset, index, context, flags, comm, stream);

@@ -31,10 +31,16 @@
   X(Recv)
 
 // These are null in a library that lacks them.
-#define TUTTI_BENCH_NEWER_FUNCTIONS(X)                                                           \
-  X(GetLastError)                                                                                \
-  X(Gather) X(Scatter) X(MemAlloc) X(MemFree) X(CommRegister) X(CommWindowRegister) X(PutSignal) \
-      X(WaitSignal)
+#define TUTTI_BENCH_NEWER_FUNCTIONS(X) \
+  X(GetLastError)                      \
+  X(Gather)                            \
+  X(Scatter)                           \
+  X(MemAlloc)                          \
+  X(MemFree)                           \
+  X(CommRegister)                      \
+  X(CommWindowRegister)                \
+  X(PutSignal)                         \
+  X(WaitSignal)
 
 namespace tutti::cli {
 
