@@ -10,7 +10,7 @@ option(TUTTI_WERROR "Treat warnings as errors" OFF)
 option(TUTTI_HARDEN "Compile with the checks that distributions ask for" OFF)
 option(TUTTI_CUDA "Build the CUDA back end if nvcc is present" ON)
 option(TUTTI_HIP "Build the HIP back end if ROCm is present" ON)
-option(TUTTI_GPU_PASSES "With Clang, optimise the CPU ranks' kernels as for a GPU, to test the optimiser" OFF)
+set(TUTTI_GPU_PASSES "" CACHE STRING "A clang++ that optimises a copy of the CPU ranks' kernels as for a GPU, for tests")
 set(TUTTI_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined or thread")
 set(TUTTI_TEST_FLAGS "" CACHE STRING "Compiler flags for the test programs' own code, such as -O0")
 
@@ -68,4 +68,10 @@ if(TUTTI_SANITIZE)
   # That check makes a pipe, and so reports sound objects in a process that is out of descriptors.
   add_compile_options(-fno-sanitize=vptr)
   add_link_options(-fsanitize=${TUTTI_SANITIZE})
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    # Otherwise it links the runtime into programs only, and leaves the libraries with undefined symbols.
+    execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-runtime-dir OUTPUT_VARIABLE runtimes
+      OUTPUT_STRIP_TRAILING_WHITESPACE)
+    add_link_options(-shared-libsan LINKER:-rpath,${runtimes})
+  endif()
 endif()

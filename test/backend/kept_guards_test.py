@@ -25,8 +25,8 @@ extern "C" int has_share(unsigned bytes, unsigned begin, unsigned most) {
 def shares_inside_and_beyond(flags):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "share.cpp").write_text(SOURCE)
-        command = [LAUNCHER, CLANG, "-O3", *flags, "-Qunused-arguments", "-c", "share.cpp", "-o", "share.o"]
-        subprocess.run(command, cwd=folder, check=True)
+        arguments = ["-O3", *flags, "-Qunused-arguments", "-c", "share.cpp", "-o", "share.o"]
+        subprocess.run([LAUNCHER, CLANG, "c++", *arguments], cwd=folder, check=True)
         subprocess.run([CLANG, "-shared", "share.o", "-o", "share.so"], cwd=folder, check=True)
         has_share = ctypes.CDLL(f"{folder}/share.so").has_share
         return has_share(100, 64, 64), has_share(100, 128, 64)
@@ -36,7 +36,7 @@ class KeptGuards(unittest.TestCase):
     def test_the_kernels_flags_keep_the_check(self):
         self.assertEqual(shares_inside_and_beyond(KERNEL_FLAGS), (1, 0))
 
-    # If a later Clang keeps it, neither the test above nor the preset `clang` shows what the flags do.
+    # If a later Clang keeps it, neither the test above nor TUTTI_GPU_PASSES shows what the flags do.
     def test_without_them_this_clang_deletes_it(self):
         self.assertEqual(shares_inside_and_beyond([]), (1, 1))
 

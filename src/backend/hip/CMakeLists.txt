@@ -1,4 +1,5 @@
 set(TUTTI_HIP_ARCHITECTURES "gfx90a;gfx942;gfx950;gfx1100;gfx1201" CACHE STRING "AMD GPUs to build for, or all")
+set(TUTTI_HIP_KERNEL "" CACHE FILEPATH "The kernel.fatbin of a build of the same sources for the same GPUs, to reuse")
 set(oldest_rocm 6.4)
 
 # The first ROCm that is new enough. The last of these is what scripts/unpack-rocm leaves.
@@ -57,9 +58,14 @@ foreach(target IN LISTS targets)
 endforeach()
 execute_process(COMMAND ${TUTTI_HIP_COMPILER} -print-prog-name=clang-offload-bundler OUTPUT_VARIABLE bundler
   OUTPUT_STRIP_TRAILING_WHITESPACE)
-add_custom_command(OUTPUT kernel.fatbin DEPENDS ${objects} VERBATIM
-  COMMAND ${bundler} -type=o -bundle-align=4096 -targets=host-${CMAKE_SYSTEM_PROCESSOR}-unknown-linux-gnu
-    -input=/dev/null ${entries} -output=kernel.fatbin)
+if(TUTTI_HIP_KERNEL)
+  add_custom_command(OUTPUT kernel.fatbin DEPENDS ${TUTTI_HIP_KERNEL} VERBATIM
+    COMMAND ${CMAKE_COMMAND} -E copy ${TUTTI_HIP_KERNEL} kernel.fatbin)
+else()
+  add_custom_command(OUTPUT kernel.fatbin DEPENDS ${objects} VERBATIM
+    COMMAND ${bundler} -type=o -bundle-align=4096 -targets=host-${CMAKE_SYSTEM_PROCESSOR}-unknown-linux-gnu
+      -input=/dev/null ${entries} -output=kernel.fatbin)
+endif()
 set(kernel ${CMAKE_CURRENT_BINARY_DIR}/kernel.o)
 tutti_embed(${kernel} .hip_fatbin)
 

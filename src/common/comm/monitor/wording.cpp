@@ -10,7 +10,7 @@ namespace {
 constexpr std::size_t kMostListed = 8;
 
 template <class Word>
-std::string list(const std::vector<int>& ranks, Word word) {
+std::string list(const std::vector<int>& ranks, const Word& word) {
   std::vector<std::string> words;
   for (const int rank : std::span(ranks).first(std::min(ranks.size(), kMostListed)))
     words.push_back(word(rank));

@@ -8,7 +8,7 @@ namespace {
 
 // A failure can only leave a region unused or mapped, so the thread goes on.
 template <class Work>
-void log_failure_of(Work work) {
+void log_failure_of(const Work& work) {
   try {
     work();
   } catch (const std::bad_alloc&) {
