@@ -27,6 +27,8 @@ constexpr std::chrono::milliseconds kPollingForLaunch{500};
 constexpr std::chrono::milliseconds kPollingForReplay{50};
 
 constexpr int kStandByMilliseconds = 1;
+// A sweep can be held up for any time, in a plug-in or by the driver's locks. The watchdog must not be.
+constexpr std::chrono::milliseconds kLongestSweep{20};
 
 // Those of this process that have a network.
 struct NetworkProxies {
@@ -107,8 +109,13 @@ void Proxy::await_slots() {
 }
 
 bool Proxy::is_drained() {
-  const std::lock_guard lock(sweeping_);
-  return net_ == nullptr || stopping_ || paused_ || context_.has_failed() || net_->is_drained();
+  if (net_ == nullptr) return true;
+  std::unique_lock lock(sweeping_, std::defer_lock);
+  const Clock::time_point deadline = Clock::now() + kLongestSweep;
+  for (Backoff backoff; !lock.try_lock(); backoff.wait()) {
+    if (Clock::now() > deadline) return context_.has_failed();
+  }
+  return stopping_ || paused_ || context_.has_failed() || net_->is_drained();
 }
 
 void Proxy::drain() {

@@ -55,6 +55,7 @@ class Proxy : Immovable {
   // Waits, for some seconds at most, until the network could lose nothing by the rank's leaving. A process
   // that exits normally does so for all its proxies.
   void drain();
+  // It waits only briefly for a sweep, and takes a longer one for data that is under way.
   [[nodiscard]] bool is_drained();
 
   // Between these two the proxy touches nothing, and the calling thread may use the network and the ends.
