@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "abi/other_type.hpp"
 #include "abi/program.hpp"
 #include "kernels/primitives/ll.hpp"
 
@@ -48,12 +49,12 @@ TUTTI_INLINE void record_call(const RankState& state, int channel, const Work& w
   store_word(&report.calls, number);
 }
 
-// Tells the host of a receive whose send named another type. Bytes may stand for anything.
+// Tells the host of a receive whose send named another type.
 TUTTI_INLINE void check_types(const RankState& state, std::uint32_t link, std::uint64_t sent,
                               std::uint64_t own) {
-  if (sent == own || type_in(sent) <= DataType::uint8 || type_in(own) <= DataType::uint8) return;
-  store_word(&state.tables.control->other_type,
-             std::uint64_t{1} << 63 | std::uint64_t{link} << 16 | (sent & 15) << 8 | (own & 15));
+  if (sent == own) return;
+  const OtherType other{link, type_in(sent), type_in(own)};
+  if (other.deserves_warning()) store_word(&state.tables.control->other_type, other.word());
 }
 
 }  // namespace tutti::kernels

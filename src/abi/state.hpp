@@ -80,7 +80,7 @@ struct alignas(64) Control {
   std::uint64_t copy_to;
   std::uint64_t copy_from;
   WaitRecord* transfer_waits;  // by link
-  // The last receive whose send had another type: 1 << 63 | the link << 16 | the sent type << 8 | its own.
+  // The last receive whose send had another type, as OtherType::word, or 0.
   std::uint64_t other_type;
   // The tallies after the latest collectives that can end before the peers begin, indexed by their number.
   alignas(64) Tally checkpoints[kCallHistory];

@@ -103,6 +103,13 @@ class Script {
     return output;
   }
 
+  // Has the last call use the rank's first communicator.
+  void move_to_first_communicator() {
+    calls_.back() = [call = calls_.back(), first = rank_.comms.front()](ncclComm_t, tuttiStream_t stream) {
+      return call(first, stream);
+    };
+  }
+
   void enqueue(tuttiStream_t stream) const {
     for (const auto& call : calls_) TUTTI_MUST(call(rank_.comms.back(), stream));
   }
@@ -226,6 +233,63 @@ TEST_P(CopyEngines, AGroupWithKernelsServesPeersInAnyOrderAndReplays) {
   });
 }
 
+// Adds a communicator with the policy to a rank whose first one lacks it.
+ncclComm_t split_with_policy(Rank& rank, int policy) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.CTAPolicy = policy;
+  ncclComm_t child = nullptr;
+  TUTTI_MUST(ncclCommSplit(rank.comms.front(), 0, 0, &child, &config));
+  return rank.comms.emplace_back(child);
+}
+
+// Rank 0 makes the groups. Rank 1 makes its calls singly, so any other order on rank 0 is a deadlock.
+TEST_P(CopyEngines, TransfersOfKernelsGoLastAndTogetherUnlessACopyNeedsTheirData) {
+  Job job = with_policy(2, Mode::processes);
+  job.environment.erase("NCCL_CTA_POLICY");
+  const Outcome outcome = play(job, [](Team& team) {
+    Rank& rank = team.ranks().front();
+    split_with_policy(rank, NCCL_CTA_POLICY_ZERO);
+    const int peer = 1 - rank.index;
+    Script late(rank, 2);
+    Script needed(rank, 2);
+    const auto send_in_kernel = [&](Script& script, int tag) {
+      script.send(kLongBytes, peer, tag);
+      script.move_to_first_communicator();
+    };
+    const auto receive_in_kernel = [&](Script& script, int tag) {
+      const Buffer output = script.receive(kLongBytes, peer, tag);
+      script.move_to_first_communicator();
+      return output;
+    };
+    if (rank.index == 0) {
+      receive_in_kernel(late, 1);
+      late.add(Collective::all_gather, kLongBytes, false, 0);
+      send_in_kernel(late, 2);
+      late.send(kLongBytes, peer, 3);
+
+      needed.send(kLongBytes, peer, 4, receive_in_kernel(needed, 4));
+      needed.add(Collective::all_gather, kLongBytes, false, 0);
+    } else {
+      late.receive(kLongBytes, peer, 3);
+      late.add(Collective::all_gather, kLongBytes, false, 0);
+      receive_in_kernel(late, 2);
+      send_in_kernel(late, 1);
+
+      send_in_kernel(needed, 4);
+      needed.receive(kLongBytes, peer, 4, rank.index);
+      needed.add(Collective::all_gather, kLongBytes, false, 0);
+    }
+    rank.arena.upload();
+    team.settle();
+    for (const Script* script : {&late, &needed})
+      rank.index == 0 ? script->enqueue_as_group() : script->enqueue();
+    team.settle();
+    late.expect_results();
+    needed.check();
+  });
+  EXPECT_FALSE(outcome.logged("in spite of NCCL_CTA_POLICY_ZERO"));
+}
+
 // The calls are made against the flow of the data, and one stream has them all.
 TEST_P(CopyEngines, OneThreadPassesDataOnInOneStream) {
   Job job = with_policy(3, Mode::one_thread);
@@ -273,6 +337,21 @@ TEST_P(CopyEngineFaults, MismatchesAndCyclesAreNamed) {
     expect_mismatch(team, "waits in Broadcast(count 10, int32, root 0) for rank 1",
                     [](const Caller& on) { on.rank == 0 ? on.broadcast(10, 0) : on.all_reduce(10); });
   });
+}
+
+TEST_P(CopyEngineFaults, AReceiveOfAnotherTypeGetsOneWarningUnlessItIsOfBytes) {
+  const Outcome outcome = play(with_policy(2, Mode::processes), [](Team& team) {
+    const Caller on(team);
+    for (const auto& [count, type] : {std::pair(10, ncclFloat32), std::pair(40, ncclUint8)}) {
+      TUTTI_MUST(on.rank == 1 ? ncclSend(on.input.data, 10, ncclInt32, 0, on.comm, on.stream)
+                              : ncclRecv(on.output.data, count, type, 1, on.comm, on.stream));
+    }
+    TUTTI_MUST(ncclCommFinalize(on.comm));
+    team.settle();
+  });
+  EXPECT_EQ(count_in(outcome, "the bytes arrive as they are"), 1);
+  EXPECT_TRUE(outcome.logged("sends int32, but rank 0"));
+  EXPECT_TRUE(outcome.logged("receives it as float32"));
 }
 
 TEST_P(CopyEngineFaults, ADeadPeersSendArrivesAndLaterCallsArePoisoned) {
@@ -326,11 +405,7 @@ TEST_P(CopyEnginePolicy, TheConfigChoosesItAndACallMayOptOut) {
   job.environment["NCCL_DEBUG"] = "INFO";
   const Outcome outcome = play(job, [](Team& team) {
     Rank& rank = team.ranks().front();
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.CTAPolicy = NCCL_CTA_POLICY_ZERO | NCCL_CTA_POLICY_EFFICIENCY;
-    ncclComm_t child = nullptr;
-    TUTTI_MUST(ncclCommSplit(rank.comms.front(), 0, 0, &child, &config));
-    rank.comms.push_back(child);
+    ncclComm_t child = split_with_policy(rank, NCCL_CTA_POLICY_ZERO | NCCL_CTA_POLICY_EFFICIENCY);
     const Caller caller(rank, child, rank.stream());
     const auto launches = [&](ncclComm_t comm, int policy) {
       ncclCollConfig_t own = NCCL_COLLCONFIG_INITIALIZER;

@@ -12,7 +12,6 @@
 #include "api/streams.hpp"
 #include "base/backoff.hpp"
 #include "base/lifetime/per_thread.hpp"
-#include "comm/monitor/meetings.hpp"
 
 namespace tutti::api {
 namespace {

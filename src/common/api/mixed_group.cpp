@@ -1,9 +1,13 @@
 #include "api/mixed_group.hpp"
 
 #include <algorithm>
+#include <map>
+#include <utility>
 #include <vector>
 
 #include "api/streams.hpp"
+#include "comm/call_buffers.hpp"
+#include "comm/driven_peers.hpp"
 #include "comm/one_sided/call_order.hpp"
 
 namespace tutti::api {
@@ -13,13 +17,7 @@ namespace {
 // write any window.
 bool share_memory(const comm::OneSidedRequest& one_sided, const comm::Request& other) {
   if (comm::are_peers(*one_sided.communicator, *other.communicator)) return false;
-  const comm::Call& call = other.call;
-  const comm::Extent extent =
-      comm::extent_of(call.collective, call.root == other.communicator->rank(), other.communicator->size());
-  const std::size_t part = call.count * size_of(call.type);
-  const auto buffer_at = [](const void* start, std::size_t bytes) {
-    return transport::UserBuffer(static_cast<const std::byte*>(start), start != nullptr ? bytes : 0);
-  };
+  const comm::CallBuffers buffers(other);
   const comm::OneSidedCall& own = one_sided.call;
   const auto touches = [&](const std::byte* start, transport::UserBuffer buffer) {
     return start != nullptr && !buffer.empty() && transport::overlap({start, own.bytes()}, buffer);
@@ -27,10 +25,8 @@ bool share_memory(const comm::OneSidedRequest& one_sided, const comm::Request& o
   const auto writes = [&](transport::UserBuffer buffer) {
     return own.waits() ? one_sided.communicator->has_window_in(buffer) : touches(own.output(), buffer);
   };
-  const transport::UserBuffer output = buffer_at(call.output, extent.output * part);
-  return touches(own.input, output) || writes(output) || writes(buffer_at(call.input, extent.input * part)) ||
-         writes(buffer_at(call.bias, part)) ||
-         writes(buffer_at(call.reduction.scalar_address, size_of(call.type)));
+  return touches(own.input, buffers.output) || writes(buffers.output) ||
+         std::ranges::any_of(buffers.inputs, writes);
 }
 
 // A wait on the null stream of CPU ranks holds the thread, so that must have made the signal's call by then.
@@ -83,7 +79,10 @@ std::vector<bool> choose_leading(std::span<const comm::Request> others,
     if (is_tied(index, others.subspan(positions[index]))) needed.push_back(index);
   }
   std::vector<bool> leads = with_all_they_need(std::move(needed), one_sided, order);
+  // Whether a call follows another depends only on that one's communicator and stream, so one stands for all.
+  std::map<std::pair<const comm::Communicator*, gpu::StreamHandle>, std::size_t> trailing;
   for (std::size_t index = 0; index < one_sided.size(); ++index) {
+    const comm::OneSidedRequest& own = one_sided[index];
     const bool must_trail = is_tied(index, others.first(positions[index]));
     if (leads[index] && must_trail) {
       fail(Status::invalid_usage,
@@ -91,10 +90,12 @@ std::vector<bool> choose_leading(std::span<const comm::Request> others,
            "later "
            "calls of other kinds: make several groups");
     }
-    if (leads[index] || must_trail || one_sided[index].call.waits()) continue;
-    leads[index] = true;
-    for (std::size_t earlier = index; earlier-- > 0 && leads[index];)
-      leads[index] = leads[earlier] || !order.follows(one_sided[index], one_sided[earlier]);
+    if (leads[index]) continue;
+    const auto holds_back = [&](const auto& earlier) {
+      return order.follows(own, one_sided[earlier.second]);
+    };
+    leads[index] = !must_trail && !own.call.waits() && std::ranges::none_of(trailing, holds_back);
+    if (!leads[index]) trailing.try_emplace({own.communicator, own.call.stream}, index);
   }
   return leads;
 }

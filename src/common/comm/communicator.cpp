@@ -70,7 +70,7 @@ Meetings& Communicator::meetings() const { return resources_->watchdog->meetings
 
 void Communicator::meet(std::string call, const std::function<void()>& gather) const {
   try {
-    meetings().hold_while_healthy(std::move(call), gather);
+    meetings().hold_with_all(std::move(call), gather, /*needs_health=*/true);
   } catch (const bootstrap::AgreedError&) {
     throw;
   } catch (const std::exception&) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <new>
 #include <optional>
 #include <span>
 
@@ -10,6 +9,7 @@
 #include "bootstrap/plain.hpp"
 #include "bootstrap/together.hpp"
 #include "comm/active_rank.hpp"
+#include "comm/enqueue/entering.hpp"
 #include "comm/monitor/watchdog.hpp"
 #include "transport/multicast/multicast.hpp"
 #include "transport/staging/staging.hpp"
@@ -51,15 +51,7 @@ std::vector<transport::Links::Allocation> allocations_of(const ActiveRank& rank)
 // The ranks may be out of step after an error, so it fails the communicator.
 template <class Work>
 void failing_on_error(const ActiveRank& rank, Work work) {
-  try {
-    work();
-  } catch (const Error& error) {
-    rank.fail(error);
-    throw;
-  } catch (const std::bad_alloc&) {
-    rank.fail({Status::system_error, "out of host memory"});
-    throw;
-  }
+  guarded(work, [&](const Error& why) { rank.fail(why); });
 }
 
 }  // namespace

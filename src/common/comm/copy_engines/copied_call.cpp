@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "abi/wire.hpp"
 #include "comm/enqueue/entering.hpp"
 #include "comm/monitor/observer.hpp"
 #include "comm/monitor/watchdog.hpp"
@@ -13,7 +14,7 @@ namespace {
 
 // A collective's last round only reads. A call of no bytes still has one, in which the ranks compare it.
 std::size_t rounds_of(Collective collective, std::size_t bytes, std::size_t slice_bytes) {
-  const std::size_t slices = (bytes + slice_bytes - 1) / slice_bytes;
+  const std::size_t slices = kernels::divide_up(bytes, slice_bytes);
   return is_transfer(collective) ? std::max<std::size_t>(slices, 1) : slices + 1;
 }
 

@@ -1,6 +1,5 @@
 #include "comm/copy_engines/copy_group.hpp"
 
-#include <array>
 #include <deque>
 #include <iterator>
 #include <map>
@@ -8,38 +7,15 @@
 #include <tuple>
 #include <utility>
 
+#include "comm/call_buffers.hpp"
 #include "comm/copy_engines/copied_call.hpp"
+#include "comm/driven_peers.hpp"
 #include "comm/enqueue/batch.hpp"
+#include "comm/enqueue/buffer_users.hpp"
 #include "comm/enqueue/entering.hpp"
-#include "comm/one_sided/call_order.hpp"
 
 namespace tutti::comm {
 namespace {
-
-// The memory of a call.
-struct Buffers {
-  explicit Buffers(const Request& request) {
-    const Call& call = request.call;
-    const Communicator& communicator = *request.communicator;
-    const Extent extent = extent_of(call.collective, call.root == communicator.rank(), communicator.size());
-    const std::size_t part = call.count * size_of(call.type);
-    const auto at = [](const void* start, std::size_t bytes) {
-      return transport::UserBuffer(static_cast<const std::byte*>(start), start != nullptr ? bytes : 0);
-    };
-    output = at(call.output, extent.output * part);
-    all = {output, at(call.input, extent.input * part), at(call.bias, part),
-           at(call.reduction.scalar_address, size_of(call.type))};
-  }
-
-  [[nodiscard]] bool writes_to(const Buffers& other) const {
-    return !output.empty() && std::ranges::any_of(other.all, [this](transport::UserBuffer buffer) {
-      return !buffer.empty() && transport::overlap(output, buffer);
-    });
-  }
-
-  transport::UserBuffer output;
-  std::array<transport::UserBuffer, 4> all;
-};
 
 // Calls with the same strand keep their order: a rank's collectives, or its transfers with one peer in one
 // direction.
@@ -51,14 +27,6 @@ Strand strand_of(const Request& request) {
                                       : Strand(request.communicator, Collective::all_reduce, 0);
 }
 
-bool drives_peers(std::span<const Request> group) {
-  std::map<std::uint64_t, const Communicator*> by_mesh;
-  return std::ranges::any_of(group, [&](const Request& request) {
-    return by_mesh.emplace(request.communicator->mesh().key(), request.communicator).first->second !=
-           request.communicator;
-  });
-}
-
 }  // namespace
 
 CopyGroup::CopyGroup(std::span<const Request> group)
@@ -66,10 +34,19 @@ CopyGroup::CopyGroup(std::span<const Request> group)
   for (const Request& request : group) throw_failure(*rank_of(request));
   check_own_transfers();
   // A lone call behaves as it does in a kernel: a long send waits for its receive.
-  if (group.size() == 1) return;
-  find_order();
-  if (drives_peers(group)) find_partners();
-  allow_spills();
+  if (group.size() > 1) {
+    const bool has_peers = drives_peers(group);
+    // The peers may not group the collectives of different communicators, so those keep their order. That
+    // cannot hold if the peers' own calls stand between them.
+    link_strands(/*links_communicators=*/!has_peers);
+    link_by_buffers();
+    find_urgencies();
+    if (has_peers) find_partners();
+    allow_spills();
+  }
+  for (std::size_t index = 0; index < group.size(); ++index) {
+    if (nodes_[index].is_ready()) ready_.insert(index);
+  }
 }
 
 // A batch knows the rules for a rank's sends to itself, and planning those has no effect.
@@ -86,34 +63,46 @@ void CopyGroup::check_own_transfers() const {
   for (auto& [communicator, batch] : batches) batch.finish();
 }
 
-void CopyGroup::find_order() {
-  const auto link = [this](std::size_t earlier, std::size_t later) {
-    nodes_[earlier].followers.push_back(later);
-    ++nodes_[later].unlaunched;
-  };
-  const auto append = [&](auto& last_of, const auto& key, std::size_t index) {
+void CopyGroup::link(std::size_t earlier, std::size_t later) {
+  nodes_[earlier].followers.push_back(later);
+  ++nodes_[later].unlaunched;
+}
+
+void CopyGroup::link_strands(bool links_communicators) {
+  const auto append = [this](auto& last_of, const auto& key, std::size_t index) {
     const auto [last, is_new] = last_of.try_emplace(key, index);
     if (!is_new) link(std::exchange(last->second, index), index);
   };
-  // The peers may not group the collectives of different communicators, so those keep their order too. That
-  // cannot hold if the peers' own calls stand between them.
-  const bool keeps_order = !drives_peers(group_);
   std::map<gpu::StreamHandle, std::size_t> last_collectives;
   std::map<Strand, std::size_t> last_of_strands;
-  const std::vector<Buffers> buffers(group_.begin(), group_.end());
   for (std::size_t index = 0; index < group_.size(); ++index) {
     const Request& request = group_[index];
     append(last_of_strands, strand_of(request), index);
-    if (keeps_order && !is_transfer(request.call.collective))
+    if (links_communicators && !is_transfer(request.call.collective))
       append(last_collectives, request.call.stream, index);
-    for (std::size_t earlier = 0; earlier < index; ++earlier) {
-      if ((buffers[index].writes_to(buffers[earlier]) || buffers[earlier].writes_to(buffers[index])) &&
-          !are_peers(*request.communicator, *group_[earlier].communicator))
-        link(earlier, index);
-    }
   }
-  // Receives and the transfers of kernels wait for their peers, so they go last unless another call needs
-  // them.
+}
+
+void CopyGroup::link_by_buffers() {
+  BufferUsers<std::size_t> users;
+  for (std::size_t index = 0; index < group_.size(); ++index) {
+    const auto follow = [&](std::size_t earlier) {
+      if (are_peers(*group_[index].communicator, *group_[earlier].communicator)) return false;
+      if (earlier != index) link(earlier, index);
+      return true;
+    };
+    const auto use = [&](transport::UserBuffer buffer, bool writes) {
+      const auto begin = reinterpret_cast<std::uintptr_t>(buffer.data());
+      if (!buffer.empty()) users.add(index, begin, begin + buffer.size(), writes, follow);
+    };
+    const CallBuffers buffers(group_[index]);
+    for (const transport::UserBuffer input : buffers.inputs) use(input, false);
+    use(buffers.output, true);
+  }
+}
+
+// Receives and the transfers of kernels wait for their peers, so they go last unless another call needs them.
+void CopyGroup::find_urgencies() {
   for (std::size_t index = group_.size(); index-- > 0;) {
     const Collective collective = group_[index].call.collective;
     if (!is_transfer(collective)) continue;
@@ -197,8 +186,7 @@ void CopyGroup::launch(LaunchKernels launch_kernels) {
 // drives, or calls that are ready for kernels. It is empty once all calls have been taken.
 std::vector<std::size_t> CopyGroup::take_wave() {
   std::optional<std::tuple<bool, Urgency, std::size_t>> best;
-  for (std::size_t index = 0; index < group_.size(); ++index) {
-    if (!nodes_[index].is_ready()) continue;
+  for (const std::size_t index : ready_) {
     const std::tuple place(is_early(index), nodes_[index].urgency, index);
     best = std::min(best.value_or(place), place);
   }
@@ -224,13 +212,16 @@ void CopyGroup::take_more_kernels(std::vector<std::size_t>& wave) {
   const auto is_pressing = [this](std::size_t index) {
     return is_copied(group_[index]) && !nodes_[index].is_launched && nodes_[index].urgency != Urgency::last;
   };
+  while (first_pressing_ < group_.size() && !is_pressing(first_pressing_)) ++first_pressing_;
   bool do_copies_wait = false;
-  for (std::size_t index = 0, seen = 0; index < group_.size(); ++index) {
+  // Taking a call can make later ones ready.
+  for (std::size_t index = 0, seen = 0; ready_.lower_bound(index) != ready_.end(); ++index) {
+    index = *ready_.lower_bound(index);
     for (; seen < wave.size(); ++seen)
       do_copies_wait = do_copies_wait || std::ranges::any_of(nodes_[wave[seen]].followers, is_pressing);
-    do_copies_wait = do_copies_wait || is_pressing(index);
+    do_copies_wait = do_copies_wait || first_pressing_ <= index;
     const bool is_collective = !is_transfer(group_[index].call.collective);
-    if (is_copied(group_[index]) || !nodes_[index].is_ready() || (is_collective && do_copies_wait)) continue;
+    if (is_copied(group_[index]) || (is_collective && do_copies_wait)) continue;
     take(index, wave);
     if (is_collective) take_partners(index, wave);
   }
@@ -240,7 +231,10 @@ void CopyGroup::take_more_kernels(std::vector<std::size_t>& wave) {
 void CopyGroup::take(std::size_t index, std::vector<std::size_t>& wave) {
   wave.push_back(index);
   nodes_[index].is_launched = true;
-  for (const std::size_t later : nodes_[index].followers) --nodes_[later].unlaunched;
+  ready_.erase(index);
+  for (const std::size_t later : nodes_[index].followers) {
+    if (--nodes_[later].unlaunched == 0) ready_.insert(later);
+  }
 }
 
 void CopyGroup::launch_copies(std::span<const std::size_t> wave) const {

@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -54,7 +55,10 @@ class CopyGroup {
   }
 
   void check_own_transfers() const;
-  void find_order();
+  void link(std::size_t earlier, std::size_t later);
+  void link_strands(bool links_communicators);
+  void link_by_buffers();
+  void find_urgencies();
   void find_partners();
   void allow_spills();
   [[nodiscard]] bool is_early(std::size_t index) const;
@@ -66,7 +70,9 @@ class CopyGroup {
 
   std::vector<Request> group_;
   const JoinedStreams streams_{group_};
-  std::vector<Node> nodes_;  // by request
+  std::vector<Node> nodes_;         // by request
+  std::set<std::size_t> ready_;     // at most one of each strand
+  std::size_t first_pressing_ = 0;  // no copied call before it is both unlaunched and urgent
 };
 
 }  // namespace tutti::comm

@@ -6,6 +6,7 @@
 #include <new>
 #include <utility>
 
+#include "abi/other_type.hpp"
 #include "abi/program.hpp"
 #include "comm/state/resources.hpp"
 
@@ -82,14 +83,11 @@ bool HandoverRun::agrees_in_size() const {
 
 // The watchdog warns of it, as it does for kernels.
 void HandoverRun::note_other_type() const {
-  const DataType sent = header_.type;
-  const DataType own = handover_.call.type;
   const int peer = handover_.call.root;
-  if (sent == own || std::min(sent, own) <= DataType::uint8 || peer == rank_.rank) return;
-  const std::uint64_t link = rank_.links->index_of({peer, false, transport::LinkUse::transfers, 0});
-  const std::uint64_t word = std::uint64_t{1} << 63 | link << 16 | static_cast<std::uint64_t>(sent) << 8 |
-                             static_cast<std::uint64_t>(own);
-  __atomic_store_n(&rank_.health.shared().other_type, word, __ATOMIC_RELAXED);
+  kernels::OtherType other = {.sent = header_.type, .own = handover_.call.type};
+  if (!other.deserves_warning() || peer == rank_.rank) return;
+  other.link = rank_.links->index_of({peer, false, transport::LinkUse::transfers, 0});
+  __atomic_store_n(&rank_.health.shared().other_type, other.word(), __ATOMIC_RELAXED);
 }
 
 // Later kernels then refuse the data of a rank that has made its collectives in another order.

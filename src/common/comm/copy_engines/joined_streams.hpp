@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <map>
-#include <memory>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "comm/communicator.hpp"
+#include "comm/enqueue/entering.hpp"
 
 namespace tutti::comm {
 
@@ -28,10 +28,12 @@ class JoinedStreams {
 
   // Call these before and after the launches.
   void join() const {
-    for (const auto& [stream, parent] : joined_) chain(stream, carrier_of(parent));
+    for (const auto& [stream, parent] : joined_)
+      chain(*stream.first, stream.second, carrier_of(parent).second);
   }
   void part() const {
-    for (const auto& [stream, parent] : joined_) chain(carrier_of(parent), stream);
+    for (const auto& [stream, parent] : joined_)
+      chain(*stream.first, carrier_of(parent).second, stream.second);
   }
 
  private:
@@ -39,12 +41,6 @@ class JoinedStreams {
 
   static Stream stream_of(const Request& request) {
     return {&request.communicator->device(), request.call.stream};
-  }
-
-  static void chain(Stream before, Stream after) {
-    const std::unique_ptr<gpu::Event> event = before.first->create_event(false);
-    event->record(before.second);
-    event->block(after.second);
   }
 
   [[nodiscard]] Stream carrier_of(Stream stream) const {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "comm/enqueue/buffer_users.hpp"
+
 namespace tutti::comm {
 
 void Dependencies::find(std::span<Batch* const> batches) {
@@ -12,8 +14,11 @@ void Dependencies::find(std::span<Batch* const> batches) {
   for (Batch* batch : batches) list_accesses(*batch);
   if (!any_collide()) return;
   std::ranges::sort(accesses_, {}, [](const Access& access) { return access.call->position; });
-  Ranges ranges = {{0, {}}};
-  for (const Access& access : accesses_) follow(access, ranges);
+  BufferUsers<const Access*> users;
+  for (const Access& access : accesses_) {
+    users.add(&access, access.begin, access.end, access.writes,
+              [&](const Access* earlier) { return order(*earlier, access); });
+  }
 }
 
 void Dependencies::list_accesses(Batch& batch) {
@@ -54,25 +59,6 @@ bool Dependencies::any_collide() {
     if (access.writes) written = std::max(written, access.end);
   }
   return false;
-}
-
-void Dependencies::follow(const Access& access, Ranges& ranges) {
-  const auto cut_at = [&](std::uintptr_t address) {
-    return ranges.try_emplace(address, std::prev(ranges.upper_bound(address))->second).first;
-  };
-  const auto end = cut_at(access.end);
-  for (auto range = cut_at(access.begin); range != end; ++range) {
-    Users& users = range->second;
-    if (!access.writes) {
-      for (const Access* writer : users.writers) order(*writer, access);
-      users.readers.push_back(&access);
-      continue;
-    }
-    // Whatever waits for this write then also follows all that the write waits for.
-    for (std::vector<const Access*>* earlier : {&users.writers, &users.readers})
-      std::erase_if(*earlier, [&](const Access* other) { return order(*other, access); });
-    users.writers.push_back(&access);
-  }
 }
 
 // Returns whether the later access now follows the earlier.

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <span>
 #include <vector>
 
@@ -44,16 +43,8 @@ class Dependencies {
     bool writes;
   };
 
-  // The accesses to a range of addresses that a later one may have to wait for.
-  struct Users {
-    std::vector<const Access*> writers;
-    std::vector<const Access*> readers;
-  };
-  using Ranges = std::map<std::uintptr_t, Users>;  // each ends where the next begins
-
   void list_accesses(Batch& batch);
   [[nodiscard]] bool any_collide();
-  void follow(const Access& access, Ranges& ranges);
   bool order(const Access& earlier, const Access& later);
 
   std::vector<Access> accesses_;

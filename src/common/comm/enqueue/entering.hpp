@@ -27,6 +27,13 @@ inline bool enter_order(const std::shared_ptr<ActiveRank>& rank, gpu::StreamHand
   return is_captured;
 }
 
+// Holds back later work on one stream until another has done what it has so far.
+inline void chain(gpu::Device& device, gpu::StreamHandle before, gpu::StreamHandle after) {
+  const std::unique_ptr<gpu::Event> event = device.create_event(false);
+  event->record(before);
+  event->block(after);
+}
+
 // Runs `work`, and gives `react` what it throws before that goes on.
 template <class Work, class React>
 void guarded(Work work, React react) {

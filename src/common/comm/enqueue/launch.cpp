@@ -60,7 +60,7 @@ class StreamGroup {
     // caller before the launch was made.
     std::partition(streams_.begin(), streams_.end(),
                    [](gpu::StreamHandle stream) { return stream == nullptr; });
-    for (gpu::StreamHandle other : std::span(streams_).subspan(1)) chain(other, stream());
+    for (gpu::StreamHandle other : std::span(streams_).subspan(1)) chain(device(), other, stream());
     while (entered_ < batches_.size()) {
       is_captured_ = enter_order(batches_[entered_]->owner(), stream(), batches_.size() == 1);
       if (++entered_ == 1) programs_.hand_over(is_captured_);
@@ -108,7 +108,7 @@ class StreamGroup {
     if (!is_captured_) {
       for (const Batch* batch : batches_) batch->release_windows(stream());
     }
-    for (gpu::StreamHandle other : std::span(streams_).subspan(1)) chain(stream(), other);
+    for (gpu::StreamHandle other : std::span(streams_).subspan(1)) chain(device(), stream(), other);
   }
 
   // Returns the launch if it was the only one, and the same calls could be repeated by enqueuing it again.
@@ -151,12 +151,6 @@ class StreamGroup {
     bool moved = false;
     for (const Batch* batch : batches_) moved = batch->resources().links->help() || moved;
     return moved;
-  }
-
-  void chain(gpu::StreamHandle before, gpu::StreamHandle after) const {
-    const std::unique_ptr<gpu::Event> event = device().create_event(false);
-    event->record(before);
-    event->block(after);
   }
 
   std::vector<Batch*> batches_;

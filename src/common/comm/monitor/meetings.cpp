@@ -84,16 +84,12 @@ void Meetings::hold(const Meeting& meeting, bootstrap::Mesh& where, const std::f
   if (meeting.kind == Meeting::of_survivors) last_survivors_ = meeting;
 }
 
-std::uint64_t Meetings::hold_with_all(std::string call, const std::function<void()>& gather) {
-  const Meeting meeting = plan(Meeting::of_all, std::move(call), {});
+std::uint64_t Meetings::hold_with_all(std::string call, const std::function<void()>& gather,
+                                      bool needs_health) {
+  Meeting meeting = plan(Meeting::of_all, std::move(call), {});
+  meeting.needs_health = needs_health;
   hold(meeting, mesh_, gather);
   return meeting.label;
-}
-
-void Meetings::hold_while_healthy(std::string call, const std::function<void()>& gather) {
-  Meeting meeting = plan(Meeting::of_all, std::move(call), {});
-  meeting.needs_health = true;
-  hold(meeting, mesh_, gather);
 }
 
 void Meetings::enter(Held& held) {

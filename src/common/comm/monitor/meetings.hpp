@@ -76,10 +76,10 @@ class Meetings : Immovable {
   Meeting plan(Meeting::Kind kind, std::string call, std::vector<int> ranks);
   // Runs `gather`, which waits in all-gathers on `where` until the meeting's ranks have come.
   void hold(const Meeting& meeting, bootstrap::Mesh& where, const std::function<void()>& gather);
-  // Plans and holds a meeting of all ranks, and gives its label.
-  std::uint64_t hold_with_all(std::string call, const std::function<void()>& gather);
-  // The same for a call that a failed or revoked communicator refuses.
-  void hold_while_healthy(std::string call, const std::function<void()>& gather);
+  // Plans and holds a meeting of all ranks, and gives its label. A call that a failed or revoked communicator
+  // refuses `needs_health`.
+  std::uint64_t hold_with_all(std::string call, const std::function<void()>& gather,
+                              bool needs_health = false);
 
   // For the watchdog.
   void tick(Activity activity);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "abi/other_type.hpp"
 #include "base/lifetime/fork.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
@@ -333,12 +334,11 @@ void Watchdog::send_audits(const std::vector<int>& peers, const Snapshot& mine, 
 void Watchdog::warn_of_other_type() const {
   std::uint64_t& shared = rank_.health.shared().other_type;
   if (__atomic_load_n(&shared, __ATOMIC_RELAXED) == 0) return;
-  const std::uint64_t word = __atomic_exchange_n(&shared, 0, __ATOMIC_RELAXED);
+  const auto other = kernels::OtherType::in(__atomic_exchange_n(&shared, 0, __ATOMIC_RELAXED));
   const std::string warning =
       fmt::format("{} sends {}, but {} receives it as {}: the bytes arrive as they are, with no conversion",
-                  name_of(rank_.links->link_at(static_cast<std::uint32_t>(word >> 16)).peer),
-                  tutti::name_of(kernels::type_in(word >> 8)), name_of(rank_.rank),
-                  tutti::name_of(kernels::type_in(word)));
+                  name_of(rank_.links->link_at(other.link).peer), tutti::name_of(other.sent),
+                  name_of(rank_.rank), tutti::name_of(other.own));
   if (log::first_time(warning)) log::write_alert(warning);
 }
 

@@ -1,29 +1,16 @@
 // Which of a group's one-sided calls must follow which.
 #pragma once
 
-#include <algorithm>
 #include <span>
 
 #include "comm/communicator.hpp"
+#include "comm/driven_peers.hpp"
 
 namespace tutti::comm {
 
-// Whether they are different ranks of one communicator, whose calls may need each other in any order.
-inline bool are_peers(const Communicator& one, const Communicator& other) {
-  return &one != &other && one.mesh().key() == other.mesh().key();
-}
-
 class CallOrder {
  public:
-  explicit CallOrder(std::span<const OneSidedRequest> group) {
-    for (std::size_t index = 1; index < group.size() && !drives_peers_; ++index) {
-      const Communicator& own = *group[index].communicator;
-      drives_peers_ = &own != group[index - 1].communicator &&
-                      std::ranges::any_of(group.first(index), [&](const OneSidedRequest& earlier) {
-                        return are_peers(own, *earlier.communicator);
-                      });
-    }
-  }
+  explicit CallOrder(std::span<const OneSidedRequest> group) : drives_peers_(drives_peers(group)) {}
 
   // A stream keeps the order of its calls. But CPU ranks that one thread drives share its null stream, so
   // then a call overtakes those on another handle, unless they may bring its data.
@@ -34,7 +21,7 @@ class CallOrder {
   }
 
  private:
-  bool drives_peers_ = false;
+  bool drives_peers_;
 };
 
 }  // namespace tutti::comm
