@@ -176,8 +176,6 @@ TEST(Paths, InitSaysWhenNoneIsLeft) {
 namespace socket = transport::socket;
 
 struct Collector final : socket::FrameSink {
-  virtual ~Collector() = default;
-
   std::span<std::byte> begin(const socket::Frame& frame) override {
     return data.emplace_back(frame.header.bytes);
   }

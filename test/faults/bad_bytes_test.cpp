@@ -89,7 +89,6 @@ Heard expected_of(std::span<const std::byte> stream) {
 }
 
 // A TCP network with two ends, whose peer is the test.
-// NOLINTNEXTLINE(cppcoreguidelines-virtual-class-destructor): it is final
 class Listener final : transport::NetEvents {
  public:
   explicit Listener(const transport::Context& context) : net_(transport::make_socket_net(context)) {

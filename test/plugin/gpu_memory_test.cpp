@@ -56,7 +56,6 @@ class Transfer final : public transport::NetEvents {
     if (!link_.id.sending) introduce();
     pool.pin_all();
   }
-  virtual ~Transfer() = default;
 
   // Gives the route.
   std::string run() {

@@ -21,10 +21,7 @@ inline constexpr std::uint32_t kSlots = 4;
 inline constexpr std::uint32_t kSlotBytes = 20 << 10;
 inline constexpr std::uint32_t kFirstStep = ~0U - 9;
 
-// NOLINTNEXTLINE(cppcoreguidelines-virtual-class-destructor): it is final
 struct Record final : NetEvents {
-  virtual ~Record() = default;
-
   void arrived(std::uint32_t step, const kernels::SlotHeader& header) override {
     EXPECT_EQ(step, static_cast<std::uint32_t>(kFirstStep + headers.size()));
     headers.push_back(header);
