@@ -123,6 +123,8 @@ Rows with_multicast() {
   Rows rows = {
       {"3_processes_multicast", 3, processes, {kSimple, channels(2)}, in_rank_order, {"with multicast"}},
       {"4_processes_multicast_sums", 4, processes, {kSimple, sums}, in_any_order, {"sums in the switch"}},
+      {"6_threads_multicast", 6, threads, {kSimple, {"NCCL_MAX_NCHANNELS", "3"}}, in_rank_order, {"with multicast"}},
+      {"8_threads_multicast_sums", 8, threads, {kSimple, sums}, in_any_order, {"sums in the switch"}},
       {"5_ranks_on_one_thread_multicast_sums_flags_pass_2_to_32", 5, one_thread, {kSimple, sums, flags_start_below(32)}, in_any_order, {"sums in the switch"}},
       {"7_threads_multicast_ragged_hosts", 7, threads, {kTcp, {"NCCL_MAX_NCHANNELS", "2"}}, in_any_order, {"with multicast", "via NET/Socket"}, "aabbabb"},
   };
@@ -132,6 +134,10 @@ Rows with_multicast() {
     row.environment["NCCL_DEBUG_SUBSYS"] = "INIT,REG";
     row.has_windows = true;
     rows.push_back(row);
+  }
+  // Peers in one process would otherwise use plain buffers where they lie.
+  for (Configuration& row : rows) {
+    if (!row.has_windows) row.environment.insert(kStaged);
   }
   return rows;
 }

@@ -219,12 +219,13 @@ class Cluster {
         std::max(messages_of(hierarchy, form, collective) * rails * over_rails(rails),
                  ways * chunks * inside_copies(inside) * inside_.per_mib * chain_hops_ / (chain_hops_ + 1));
     cost.per_mib = per_chunk_mib / (kernels::has_chunk_per_rank(collective) ? 1 : chunks);
-    // Wider fans send in bursts, and their links idle in between. A multicast is one send. It sways no
-    // reduction's form, since the bits of a sum must not depend on whether the switch has passed its trial.
+    // Wider fans send in bursts, and their links idle in between. With multicast it is the ring inside a host
+    // that loses, since its blocks store each chunk twice. That sways no reduction, since the bits of a sum
+    // must not depend on whether the switch has passed its trial.
     const bool multicasts = layout_.multicast != kernels::Multicast::none && !reduces(collective) &&
                             layout_.algorithm.allows(collective, AlgorithmChoice::nvls);
-    for (const int radix : {multicasts ? Fan::kRing : form.inside, form.across})
-      cost.per_mib += radix != Fan::kRing ? cost.per_mib / 10 : 0;
+    for (const bool is_slower : {(form.inside != Fan::kRing) != multicasts, form.across != Fan::kRing})
+      cost.per_mib += is_slower ? cost.per_mib / 10 : 0;
     return cost;
   }
 
