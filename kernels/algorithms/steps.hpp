@@ -19,6 +19,7 @@ TUTTI_INLINE const Schedule& schedule_of(const Work& work) {
   return *reinterpret_cast<const Schedule*>(&work + 1);
 }
 
+// Those that follow the schedule in its program.
 TUTTI_INLINE const Step* steps_of(const Schedule& schedule, int route) {
   return reinterpret_cast<const Step*>(&schedule + 1) + route * schedule.steps;
 }
@@ -30,8 +31,6 @@ class Steps {
  public:
   TUTTI_INLINE Steps(Block& block, const Work& work, int stripe)
       : block_(block), work_(work), stripe_(stripe) {
-    TUTTI_NO_UNROLL
-    for (int i = 0; i < schedule_.steps; ++i) ends_ |= ends_of(steps_[i]);
     each_lane(ends_, [&](int end) { links_[end] = block_.tables.links[table_index(end)]; });
     each_lane(first_lanes(CopyRing::kDepth), [&](int place) { inputs_[place] = nullptr; });
   }
@@ -251,12 +250,12 @@ class Steps {
   const MulticastSlots& copies_ = block_.tables.multicast;
   const Schedule& schedule_ = schedule_of(work_);
   const int route_ = route_of(schedule_, block_.channel);
-  const Step* steps_ = steps_of(schedule_of(work_), route_);
+  const Step* steps_ = schedule_.stored != nullptr ? schedule_.stored : steps_of(schedule_, route_);
   const bool is_long_ = work_.share_bytes > schedule_.slice_bytes* std::uint64_t{schedule_.slices};
   // A proposal to fuse travels with the data of channel 0, and turns to 0 at the first rank that has another.
   // Each rank's result depends on all ranks, so all come to the same verdict.
   const std::uint32_t proposal_ = block_.channel == 0 ? block_.part.proposal : 0;
-  LaneMask ends_ = 0;
+  const LaneMask ends_ = schedule_.ends;
   // Of the prepared move: the ends that use the LL protocol, and those whose flags are due to be cleared.
   LaneMask as_packets_ = 0;
   LaneMask to_wipe_ = 0;

@@ -1,7 +1,7 @@
 // What one launch does. A program travels as the kernel's argument, so a graph owns its copy and the
 // stream's own queue gives back-pressure.
 //
-//   Preamble, Part[parts], and for each part either (Work [Schedule Step[] | Range[]])[calls] or
+//   Preamble, Part[parts], and for each part either (Work [Schedule [Step[]] | Range[]])[calls] or
 //   Queue[queues], Transfer[]
 #pragma once
 
@@ -150,12 +150,12 @@ struct Step {
     partial = 16,  // what it passes on is not yet the result
   };
 
-  std::uint8_t receives;  // a bit per role
-  std::uint8_t sends;
-  std::uint8_t flags;
-  std::uint32_t lag;     // in round r it works on the slices of round r - lag
-  std::uint32_t chunk;   // a position; each repeat takes the one before, cyclically
-  std::uint32_t repeat;  // 0 pads a route
+  std::uint16_t receives;  // a bit per role
+  std::uint16_t sends;
+  std::uint32_t flags : 8;
+  std::uint32_t lag : 24;  // in round r it works on the slices of round r - lag
+  std::uint32_t chunk;     // a position; each repeat takes the one before, cyclically
+  std::uint32_t repeat;    // 0 pads a route
 };
 static_assert(sizeof(Step) == 16);
 
@@ -166,17 +166,19 @@ constexpr std::uint32_t ends_of(const Step& step) { return step.receives | sendi
 // Each round runs a route's steps in turn, each on `slices` consecutive slices of its share.
 // Channel c follows route c % routes.
 struct Schedule {
+  const Step* stored;          // the steps in device memory; null if they follow in the program
   const std::int32_t* orders;  // per route, the chunk at each position; null if they are equal
   const std::byte* partials;   // that an earlier call has left, for a local step
   std::uint32_t chunks;
   std::uint32_t slice_bytes;
   std::uint32_t rounds;  // with the longest lag
+  std::uint32_t ends;    // ends_of all steps
+  std::uint16_t steps;   // per route
   std::uint8_t slices;
   std::uint8_t routes;
-  std::uint8_t steps;  // per route
-  bool wide;           // partial results of a narrow type travel as float32
+  bool wide;  // partial results of a narrow type travel as float32
 };
-static_assert(sizeof(Schedule) == 32);
+static_assert(sizeof(Schedule) == 48);
 
 enum class Direction : std::uint8_t { send, receive, local };
 

@@ -135,8 +135,8 @@ struct alignas(16) Sequence {
 };
 
 // The links that schedules use come first in the tables: for each channel, the receiving end of each role
-// and then the sending ends. Links for transfers follow.
-inline constexpr int kLinkRoles = 8;
+// and then the sending ends, which makes an end for each lane of a warp. Links for transfers follow.
+inline constexpr int kLinkRoles = kMaxPeers / 2;
 
 constexpr int schedule_link(int channel, int role, bool sending) {
   return (channel * 2 + (sending ? 1 : 0)) * kLinkRoles + role;

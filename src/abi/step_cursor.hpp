@@ -18,6 +18,8 @@ constexpr std::uint32_t chunk_of(const Schedule& schedule, int route, const Step
   return schedule.orders == nullptr ? position : schedule.orders[route * schedule.chunks + position];
 }
 
+inline constexpr std::uint32_t kMostSteps = 1 << 12;  // of a route
+
 // It fits ChannelState::cursor.
 struct StepCursor {
   std::uint32_t round;
@@ -26,9 +28,12 @@ struct StepCursor {
   std::uint32_t slice;
 
   constexpr explicit StepCursor(std::uint64_t packed)
-      : round(packed >> 32), repeat(packed >> 12 & 0xFFFFF), step(packed >> 4 & 0xFF), slice(packed & 0xF) {}
+      : round(packed >> 35),
+        repeat(packed >> 15 & 0xFFFFF),
+        step(packed >> 3 & (kMostSteps - 1)),
+        slice(packed & 7) {}
   [[nodiscard]] constexpr std::uint64_t packed() const {
-    return std::uint64_t{round} << 32 | (repeat << 12 | step << 4 | slice);
+    return std::uint64_t{round} << 35 | std::uint64_t{repeat} << 15 | (step << 3 | slice);
   }
 
   // Stays at, or goes on to, the first slice for which wants(step, its offset in a share) holds. If that does

@@ -127,8 +127,9 @@ Rows with_multicast() {
       {"8_threads_multicast_sums", 8, threads, {kSimple, sums}, in_any_order, {"sums in the switch"}},
       {"5_ranks_on_one_thread_multicast_sums_flags_pass_2_to_32", 5, one_thread, {kSimple, sums, flags_start_below(32)}, in_any_order, {"sums in the switch"}},
       {"7_threads_multicast_ragged_hosts", 7, threads, {kTcp, {"NCCL_MAX_NCHANNELS", "2"}}, in_any_order, {"with multicast", "via NET/Socket"}, "aabbabb"},
+      {"6_threads_multicast_2_hosts_small_slots", 6, threads, {kTcp, {"NCCL_MAX_NCHANNELS", "2"}, {"NCCL_BUFFSIZE", "64K"}}, in_any_order, {"with multicast", "via NET/Socket"}, "aaabbb"},
   };
-  for (Configuration row : Rows(rows.begin(), rows.end() - 1)) {
+  for (Configuration row : Rows(rows.begin(), rows.end() - 2)) {
     row.name += "_windows";
     row.logged.emplace_back("have a multicast address");
     row.environment["NCCL_DEBUG_SUBSYS"] = "INIT,REG";

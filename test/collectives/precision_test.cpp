@@ -26,8 +26,11 @@ std::uint16_t element(int rank, std::size_t index) {
   return std::bit_cast<std::uint32_t>(static_cast<float>(random.below(200'001) - 100'000) / 1e5F) >> 16;
 }
 
-// The RMS error of the sums from `first` on, over that of rounding each of them once.
+// The RMS error of the sums, whose first has that index, over that of rounding each of them once.
 double relative_error(const Buffer& sums, std::size_t first, int ranks) {
+  // All periods of a share take the same way, and so have the same bits.
+  const std::size_t period_bytes = 2 * kPeriod;
+  EXPECT_EQ(std::memcmp(&sums.image[0], &sums.image[period_bytes], 2 * kShare - period_bytes), 0);
   double found = 0;
   double least = 0;
   for (std::size_t index = 0; index < kPeriod; ++index) {
@@ -49,7 +52,8 @@ std::uint64_t network_bytes(ncclComm_t comm) {
 
 void sum_between(gpu::Vendor vendor, int hosts, int ranks_each) {
   const int ranks = hosts * ranks_each;
-  Job job{ranks, Mode::threads, {{"NCCL_NET", "Socket"}}};
+  // Small slots make many rounds.
+  Job job{ranks, Mode::threads, {{"NCCL_NET", "Socket"}, {"NCCL_BUFFSIZE", "64K"}}};
   for (int rank = 0; rank < ranks; ++rank)
     job.rank_environments.push_back({{"NCCL_HOSTID", std::to_string(rank / ranks_each)}});
   run(on_backend(vendor, job), [&](Worker& worker) {
@@ -73,9 +77,10 @@ void sum_between(gpu::Vendor vendor, int hosts, int ranks_each) {
     team.settle();
 
     const std::size_t first = kShare * rank.index;
-    for (const Buffer& sums : {whole.part(2 * first, 2 * kShare), share}) {
+    const std::size_t other = count - kShare - first;
+    for (const auto& [sums, index] : {std::pair(whole.part(2 * other, 2 * kShare), other), {share, first}}) {
       rank.arena.download(sums);
-      EXPECT_LE(relative_error(sums, first, ranks), 1.5);
+      EXPECT_LE(relative_error(sums, index, ranks), 1.5);
     }
     // A ring sends all chunks but one out of each host: twice for the one call, and once for the other.
     std::uint64_t sent = 0;
@@ -87,10 +92,10 @@ void sum_between(gpu::Vendor vendor, int hosts, int ranks_each) {
 class Bfloat16BetweenHosts : public BackendTest {};
 
 TEST_P(Bfloat16BetweenHosts, HasLittleMoreErrorThanOneRoundingAndNoMoreBytesThanARing) {
-  for (const auto& [hosts, ranks_each] : {std::pair(2, 1), {2, 4}, {4, 2}})
+  for (const auto& [hosts, ranks_each] : {std::pair(2, 1), {2, 4}, {4, 2}, {10, 1}})
     sum_between(GetParam(), hosts, ranks_each);
   if (GetParam() == gpu::Vendor::cpu && !kSanitized) {
-    for (const auto& [hosts, ranks_each] : {std::pair(16, 1), {8, 2}, {2, 8}})
+    for (const auto& [hosts, ranks_each] : {std::pair(16, 1), {12, 2}, {3, 8}})
       sum_between(GetParam(), hosts, ranks_each);
   }
 }

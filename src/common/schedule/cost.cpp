@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "abi/shares.hpp"
+#include "schedule/pipeline.hpp"
 #include "schedule/tree.hpp"
 
 namespace tutti::schedule {
@@ -27,6 +28,7 @@ constexpr LinkCost kHostMemory = {3'000, per_mib_at(15'000)};
 constexpr LinkCost kNetwork = {15'000, per_mib_at(12'500)};  // of one rail
 // What a block spends on a slice, and a proxy on a message, however short.
 constexpr std::uint64_t kPerSlice = 1'000;
+constexpr std::uint64_t kPerSkippedStep = 100;
 constexpr std::uint64_t kPerMessage = 1'000;
 constexpr std::uint64_t kPerSocketMessage = 8'000;
 
@@ -196,6 +198,20 @@ class Cluster {
     return cost;
   }
 
+  // The time that a form takes for a byte, beside one of two rings.
+  [[nodiscard]] std::uint64_t percent_of_rings(const Form& form, Collective collective) const {
+    // Even rings idle a little, and a pipeline does not. But on PCIe a direct exchange crowds the bridges.
+    if (form.is_pipelined && layout_.has_fast_hosts()) return 90;
+    // Wider fans send in bursts, and their links idle in between. With multicast it is the ring inside a host
+    // that loses, since its blocks store each chunk twice. That sways no reduction, since the bits of a sum
+    // must not depend on whether the switch has passed its trial.
+    const bool multicasts = layout_.multicast != kernels::Multicast::none && !reduces(collective) &&
+                            layout_.algorithm.allows(collective, AlgorithmChoice::nvls);
+    const bool is_slower_inside = (form.inside != Fan::kRing) != multicasts;
+    const bool is_slower_across = form.across != Fan::kRing && !form.is_pipelined;
+    return 100 + (is_slower_inside ? 10 : 0) + (is_slower_across ? 10 : 0);
+  }
+
   [[nodiscard]] Cost with_many_chunks(const Hierarchy& hierarchy, const Form& form,
                                       Collective collective) const {
     const std::uint64_t ways = collective == Collective::all_reduce ? 2 : 1;
@@ -219,13 +235,10 @@ class Cluster {
         std::max(messages_of(hierarchy, form, collective) * rails * over_rails(rails),
                  ways * chunks * inside_copies(inside) * inside_.per_mib * chain_hops_ / (chain_hops_ + 1));
     cost.per_mib = per_chunk_mib / (kernels::has_chunk_per_rank(collective) ? 1 : chunks);
-    // Wider fans send in bursts, and their links idle in between. With multicast it is the ring inside a host
-    // that loses, since its blocks store each chunk twice. That sways no reduction, since the bits of a sum
-    // must not depend on whether the switch has passed its trial.
-    const bool multicasts = layout_.multicast != kernels::Multicast::none && !reduces(collective) &&
-                            layout_.algorithm.allows(collective, AlgorithmChoice::nvls);
-    for (const bool is_slower : {(form.inside != Fan::kRing) != multicasts, form.across != Fan::kRing})
-      cost.per_mib += is_slower ? cost.per_mib / 10 : 0;
+    // A block passes over all steps in each round that fills or drains a pipeline.
+    if (form.is_pipelined)
+      cost.latency += Pipeline(across, collective).longest_lag() * ways * chunks * kPerSkippedStep;
+    cost.per_mib = cost.per_mib * percent_of_rings(form, collective) / 100;
     return cost;
   }
 
@@ -238,8 +251,7 @@ class Cluster {
         hierarchy.across(form).depth() * (collective == Collective::all_reduce ? 2 : 1);
     cost.latency += (messages - std::min(messages, hops)) * per_message_;
     cost.form = form;
-    if (reduces(collective) && hierarchy.sums_in_two_stages(form, collective))
-      cost.partials = Partials::may_round;
+    if (reduces(collective) && hierarchy.may_round(form, collective)) cost.partials = Partials::may_round;
     return cost;
   }
 

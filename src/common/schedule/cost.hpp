@@ -19,7 +19,7 @@ inline constexpr std::uint64_t kSmallestSlice = 32 << 10;
 enum class Partials : std::uint8_t {
   none,
   exact,  // those of a narrow type as float32
-  // The same, but sums of bfloat16 stay in that type, which has float32's range. They are rounded twice.
+  // The same, but sums of bfloat16 stay in that type, which has float32's range. Each is rounded.
   may_round,
 };
 

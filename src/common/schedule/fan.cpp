@@ -40,6 +40,12 @@ int Fan::depth() const {
   return deepest;
 }
 
+int Fan::total_depth() const {
+  int total = 0;
+  for (int distance = 0; distance < size_; ++distance) total += depth_of(distance);
+  return total;
+}
+
 std::vector<int> Fan::by_distance() const {
   std::vector<int> order(size_);
   std::iota(order.begin(), order.end(), 0);

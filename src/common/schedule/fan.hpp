@@ -21,8 +21,11 @@ class Fan {
   [[nodiscard]] std::vector<int> children(int distance) const;
   // How far each of a member's links reaches.
   [[nodiscard]] std::vector<int> strides() const { return children(0); }
-  // The hops from the origin to the farthest member.
+  // The hops from the origin to one member, and to the farthest.
+  [[nodiscard]] int depth_of(int distance) const;
   [[nodiscard]] int depth() const;
+  // The sum of the hops to all members.
+  [[nodiscard]] int total_depth() const;
 
   // Orders of the distances. If all members take the chunks in one of them, each link's two ends agree.
   // In the first, one chunk at most waits on a link. The second takes fewer hops.
@@ -33,7 +36,6 @@ class Fan {
 
  private:
   [[nodiscard]] int reach_of(int distance) const;
-  [[nodiscard]] int depth_of(int distance) const;
 
   int size_;
   int radix_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <utility>
 
 #include "abi/shares.hpp"
@@ -93,7 +94,9 @@ std::vector<Hierarchical::Visit> Hierarchical::visits(const Form& form, const st
     const int layer = origin.place / hierarchy_.rails();
     const int wave = position_of(waves, hosts_away);
     const int batch = layer > 0 && hosts_away == 0 ? -1 : wave / hierarchy_.batch(form);
-    turns.push_back({{layer, batch, places_away, wave, origin.chunk}, {{origin.chunk}, std::move(branch)}});
+    const Phase phase = branch.is_root() ? Phase::owns : direction == kSumming ? Phase::sums : Phase::spreads;
+    turns.push_back({{layer, batch, places_away, wave, origin.chunk},
+                     {{origin.chunk}, std::move(branch), phase, hosts_away, places_away > 0}});
   }
   std::ranges::sort(turns, {}, &std::pair<Turn, Visit>::first);
   std::vector<Visit> sorted;
@@ -109,20 +112,43 @@ Steps Hierarchical::steps(const Form& form, const Shape& shape, int route) const
     return steps;
   }
   const bool spreads = !reduces(shape.collective) || shape.collective == Collective::all_reduce;
-  const std::vector<Visit> spreading = spreads ? visits(form, all, kSpreading) : std::vector<Visit>();
-  if (reduces(shape.collective)) {
-    std::vector<Visit> summing = visits(form, all, kSumming);
-    std::ranges::reverse(summing);
-    // An all-reduce's owner has its own chunk last here, and first when they spread.
-    for (const auto& [chunk, branch] : summing) {
-      branch.is_root() ? steps.receive_reduce_keep_send(branch.children, chunk,
-                                                        spreads ? spreading.front().branch.children : Ranks())
-                       : steps.receive_reduce_send(branch.children, chunk, branch.parent);
+  std::vector<Visit> route_visits =
+      reduces(shape.collective) ? visits(form, all, kSumming) : std::vector<Visit>();
+  std::ranges::reverse(route_visits);
+  // An all-reduce's owner has its own chunk last as it sums and first as they spread, which makes one step.
+  Ranks first_hop;
+  for (Visit& visit : spreads ? visits(form, all, kSpreading) : std::vector<Visit>()) {
+    if (visit.phase == Phase::owns && reduces(shape.collective)) {
+      first_hop = std::move(visit.branch.children);
+    } else {
+      route_visits.push_back(std::move(visit));
     }
   }
-  for (const auto& [chunk, branch] : spreading) {
-    if (!branch.is_root()) steps.receive_keep_send(branch.parent, chunk, branch.children);
-    if (branch.is_root() && !reduces(shape.collective)) steps.keep_send(chunk, branch.children);
+
+  std::optional<Pipeline> pipeline;
+  const auto position = [&](const Visit& visit) {
+    return pipeline ? pipeline->position(visit.phase, visit.hosts_away, visit.is_off_rail)
+                    : Pipeline::Position{};
+  };
+  if (form.is_pipelined) {
+    pipeline.emplace(hierarchy_.across(form), shape.collective);
+    // In each turn a rank first sends terms to the other rails, and last takes their results.
+    std::ranges::stable_sort(route_visits, {}, [&](const Visit& visit) {
+      return std::pair(position(visit).turn, visit.is_off_rail ? visit.phase : Phase::owns);
+    });
+  }
+  for (const Visit& visit : route_visits) {
+    const Branch& branch = visit.branch;
+    steps.lag_by(position(visit).lag);
+    if (visit.phase == Phase::sums) {
+      steps.receive_reduce_send(branch.children, visit.chunk, branch.parent);
+    } else if (visit.phase == Phase::spreads) {
+      steps.receive_keep_send(branch.parent, visit.chunk, branch.children);
+    } else if (reduces(shape.collective)) {
+      steps.receive_reduce_keep_send(branch.children, visit.chunk, first_hop);
+    } else {
+      steps.keep_send(visit.chunk, branch.children);
+    }
   }
   return steps;
 }

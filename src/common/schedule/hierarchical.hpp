@@ -5,6 +5,7 @@
 
 #include "schedule/hierarchy.hpp"
 #include "schedule/peers.hpp"
+#include "schedule/pipeline.hpp"
 #include "schedule/steps.hpp"
 
 namespace tutti::schedule {
@@ -35,6 +36,9 @@ class Hierarchical {
   struct Visit {
     Chunks chunk;
     Branch branch;
+    Phase phase;
+    int hosts_away;
+    bool is_off_rail;
   };
 
   [[nodiscard]] int rank_at(int host, int place) const;

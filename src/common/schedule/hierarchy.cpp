@@ -5,20 +5,21 @@
 #include <utility>
 
 #include "abi/shares.hpp"
+#include "abi/step_cursor.hpp"
 #include "schedule/rail.hpp"
 
 namespace tutti::schedule {
 namespace {
 
-// A program holds this many steps of one call, beside the largest of its other parts.
-constexpr int kMostSteps = 200;
-static_assert(sizeof(kernels::ShotProgram) + kernels::kMaxChannels * sizeof(std::uint64_t) +
-                  sizeof(kernels::Work) + sizeof(kernels::Schedule) + kMostSteps * sizeof(kernels::Step) <=
-              kernels::kGpuProgramBytes);
+// An all-reduce takes two steps for each rank.
+constexpr int kMostRanks = kernels::kMostSteps / 2;
+constexpr std::size_t kMostHosts = 128;
+// Up to this many hosts, a wide fan serves calls of all sizes better than a binary tree.
+constexpr int kFewHosts = 16;
+// With more hosts, a fan gets no more links than this, since each makes all slots smaller.
+constexpr int kMostLinksAcross = 7;
 static_assert(Fan::kMostInFlight < kStepSlots);
 
-// A ring inside a host takes the first and the last chunk in a step each, and the others in two.
-constexpr int kStepsOfARing = 4;
 // A hop between hosts takes about as long as this many inside one.
 constexpr int kHopsInsidePerHop = 4;
 
@@ -33,26 +34,27 @@ Hierarchy::Hierarchy(const CommLayout& layout)
       rings_keep_rails_(rings_keep_rails(layout)) {}
 
 std::optional<Hierarchy> Hierarchy::of(const CommLayout& layout, bool must_leave_room_for_trees) {
-  if (layout.hosts.size() == 1 || layout.hosts.size() > kMostSteps) return std::nullopt;
+  if (layout.hosts.size() == 1 || layout.hosts.size() > kMostHosts || layout.ranks > kMostRanks)
+    return std::nullopt;
   std::optional<Hierarchy> best;
+  // Sums that may stay narrow come first, and of those the most precise.
   const auto merit = [](const Hierarchy& some) {
     const Form& form = some.widest_;
-    return std::tuple(some.sums_in_two_stages(form, Collective::all_reduce), -some.delay(),
-                      -some.links(false));
+    const bool rounds = some.may_round(form, Collective::all_reduce);
+    const int hops = some.inside(form).depth() * some.hosts_ + some.across(form).total_depth();
+    return std::tuple(rounds, rounds ? -hops : 0, -some.delay(), -some.links(false));
   };
   Hierarchy next(layout);
-  // Where GPUs have links of their own to each other, only rings and trees take several routes through them.
-  const bool needs_trees = must_leave_room_for_trees || !next.has_switch_;
+  const bool has_many_hosts = next.hosts_ > kFewHosts;
   // A fan of radix k has k - 1 links or more.
   for (int inside = Fan::kRing; inside <= std::min(next.largest_host_, kernels::kLinkRoles); ++inside) {
     for (int across = Fan::kRing; across <= std::min(next.hosts_, kernels::kLinkRoles + 1); ++across) {
       next.widest_ = {inside, across, next.hosts_};
-      // Rings on unequal hosts take more steps. Those still have the other collectives, and small
-      // all-reduces.
-      const bool has_all_reduce =
-          next.rails_ < next.largest_host_ || next.fits_a_program(next.narrowest(), Collective::all_reduce);
-      if (next.links(needs_trees) > kernels::kLinkRoles || !has_all_reduce ||
-          !next.fits_a_program(next.narrowest(), Collective::all_gather))
+      // Where GPUs have links of their own to each other, a fan that is not direct takes only one route.
+      const bool needs_trees =
+          must_leave_room_for_trees || has_many_hosts || (!next.has_switch_ && !next.is_direct_inside());
+      if (next.links(needs_trees) > kernels::kLinkRoles ||
+          (has_many_hosts && std::ssize(next.across(next.widest_).strides()) > kMostLinksAcross))
         continue;
       if (!best || merit(next) > merit(*best)) best = next;
     }
@@ -82,23 +84,18 @@ int Hierarchy::delay() const {
          near.hops(near.by_distance()) * kernels::divide_up(hosts_, batch(widest_));
 }
 
-bool Hierarchy::fits_a_program(const Form& form, Collective collective) const {
-  const bool folds = form.inside == Fan::kRing && batch(form) == 1 && rails_ == largest_host_;
-  const int steps = std::min(chunks(form, collective), folds ? kStepsOfARing * form.owners : kMostSteps + 1);
-  return steps * (collective == Collective::all_reduce ? 2 : 1) <= kMostSteps;
-}
-
 std::vector<Form> Hierarchy::forms(Collective collective) const {
   const auto with_owners = [&](int owners) { return Form{widest_.inside, widest_.across, owners}; };
   if (has_root(collective)) return {with_owners(0), Form{}};
   std::vector<Form> all = {narrowest(), widest_};
   if (is_direct_inside() && largest_host_ > 2) all.push_back({widest_.inside, Fan::kRing, hosts_});
+  if (is_direct_inside() && rails_ == largest_host_ && rails_ > 1 && widest_.across != Fan::kRing)
+    all.push_back({widest_.inside, widest_.across, hosts_, true});
   if (collective == Collective::all_reduce) {
     // Fewer owners make fewer and longer messages, but load the links less evenly.
     for (int owners = 2; owners < hosts_; owners *= 2) all.push_back(with_owners(owners));
     all.push_back(with_owners(0));
   }
-  std::erase_if(all, [&](const Form& form) { return !fits_a_program(form, collective); });
   return all;
 }
 
@@ -113,18 +110,23 @@ int Hierarchy::batch(const Form& form) const {
 
 // As many as keep kSlicesPerStep on the fullest link.
 int Hierarchy::slices(const Form& form) const {
+  if (form.is_pipelined) return 1;
   const bool has_waves = form.across != Fan::kRing && across(form).depth() > 1;
   const int on_rails = has_waves ? Fan::kMostInFlight : 1;
   const int in_flight = std::min(std::max(largest_host_ > 1 ? batch(form) : 1, on_rails), form.owners);
   return std::max(static_cast<int>(kSlicesPerStep) / std::max(in_flight, 1), 1);
 }
 
-bool Hierarchy::sums_in_two_stages(const Form& form, Collective collective) const {
+bool Hierarchy::may_round(const Form& form, Collective collective) const {
   // A chunk that does not take its owner's rail meets one more sum on the way there.
   if (has_root(collective) ? largest_host_ > 1
                            : collective != Collective::all_reduce && rails_ < largest_host_)
     return false;
-  return !is_pair(form, collective) && inside(form).depth() + across(form).depth() <= 2;
+  if (is_pair(form, collective)) return false;
+  if (inside(form).depth() + across(form).depth() <= 2) return true;
+  if (inside(form).depth() > 1 || form.across == Fan::kRing) return false;
+  // Each hop between hosts adds the variance of one rounding. A few hosts must stay near 1.5 times its error.
+  return hosts_ > kFewHosts || 3 * across(form).total_depth() <= 4 * hosts_;
 }
 
 }  // namespace tutti::schedule

@@ -21,12 +21,13 @@ struct Form {
   // How many hosts, from the first, own chunks. With 0 there is one chunk, and each channel takes another
   // rail.
   int owners = 0;
+  bool is_pipelined = false;  // see Pipeline
 };
 
 class Hierarchy {
  public:
-  // Nothing on one host, or where the steps of a call would not fit a program. It always leaves the links
-  // that rings need.
+  // Nothing on one host, or in a job so large that a call would take too many steps. It always leaves the
+  // links that rings need.
   static std::optional<Hierarchy> of(const CommLayout& layout, bool must_leave_room_for_trees);
 
   [[nodiscard]] int hosts() const { return hosts_; }
@@ -43,8 +44,8 @@ class Hierarchy {
   [[nodiscard]] int batch(const Form& form) const;
   // How many slices a step moves before the next step's turn.
   [[nodiscard]] int slices(const Form& form) const;
-  // Whether an input meets at most one partial sum on its way to the result.
-  [[nodiscard]] bool sums_in_two_stages(const Form& form, Collective collective) const;
+  // Whether an input meets so few partial sums on its way to the result that they may be rounded.
+  [[nodiscard]] bool may_round(const Form& form, Collective collective) const;
   // Whether two hosts all-reduce in one hop, for which each sums its own inputs twice.
   [[nodiscard]] bool is_pair(const Form& form, Collective collective) const {
     return hosts_ == 2 && form.owners == 0 && collective == Collective::all_reduce;
@@ -56,7 +57,6 @@ class Hierarchy {
   [[nodiscard]] bool is_direct_inside() const { return widest_.inside >= largest_host_; }
   [[nodiscard]] Form narrowest() const;
   [[nodiscard]] int links(bool with_trees) const;
-  [[nodiscard]] bool fits_a_program(const Form& form, Collective collective) const;
   [[nodiscard]] int delay() const;
 
   int ranks_;

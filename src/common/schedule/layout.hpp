@@ -62,6 +62,8 @@ struct CommLayout {
     return sizeof(kernels::Mailbox) + slot_count * ranks * slot_bytes +
            (on_cpus ? 2 * kernels::kOutboxBytes : 0);
   }
+  // Whether NVLink or xGMI joins the GPUs of every host.
+  [[nodiscard]] bool has_fast_hosts() const { return speeds.inside >= 100'000; }
   [[nodiscard]] int routes() const { return static_cast<int>(hosts.front().size()); }
   [[nodiscard]] int largest_host() const {
     std::size_t largest = 1;

@@ -36,7 +36,7 @@ class Peers {
   }
 
   // A bit for the role of each of the ranks.
-  [[nodiscard]] std::uint8_t roles_of(const Ranks& ranks, bool sending) const {
+  [[nodiscard]] std::uint16_t roles_of(const Ranks& ranks, bool sending) const {
     unsigned roles = 0;
     for (const int rank : ranks) {
       const auto found = std::ranges::find(of(sending), rank);
@@ -44,7 +44,7 @@ class Peers {
         fail(Status::internal_error, "a step lacks its link with rank {}", rank);
       roles |= 1U << (found - of(sending).begin());
     }
-    return static_cast<std::uint8_t>(roles);
+    return static_cast<std::uint16_t>(roles);
   }
 
  private:

@@ -33,6 +33,9 @@ constexpr std::uint64_t kNetworkPerChannel = 128 << 10;
 constexpr std::uint64_t kShortestMessage = 16 << 10;
 constexpr std::uint64_t kShortestSocketMessage = 64 << 10;
 
+// Longer routes stay in device memory if they can, which leaves a program's room to more calls.
+constexpr std::size_t kMostCarriedSteps = 8;
+
 constexpr std::uint64_t kSlicesPerShare = 4;
 // What two shots move between two signals, at the least. A wide block moves twice as much.
 constexpr std::uint64_t kSmallestRound = 64 << 10;
@@ -139,15 +142,20 @@ Routes pack(const std::vector<Steps>& per_route, std::span<const Peers> peers, i
   for (const Steps& steps : per_route) longest = std::max(longest, steps.list().size());
   for (std::size_t route = 0; route < per_route.size(); ++route) {
     std::uint64_t moves = 0;
+    LinkLoad& load = routes.loads.emplace_back();
     for (const NamedStep& step : per_route[route].list()) {
       routes.steps.push_back({peers[route].roles_of(step.from, false), peers[route].roles_of(step.to, true),
                               static_cast<std::uint8_t>(step.flags), static_cast<std::uint32_t>(step.lag),
                               static_cast<std::uint32_t>(step.chunks.first),
                               static_cast<std::uint32_t>(step.chunks.count)});
-      routes.longest_lag = std::max(routes.longest_lag, routes.steps.back().lag);
+      routes.longest_lag = std::max<std::uint32_t>(routes.longest_lag, step.lag);
+      load.ends |= kernels::ends_of(routes.steps.back());
+      auto& sent = (step.flags & kernels::Step::partial) != 0 ? load.partials : load.results;
+      each_role(routes.steps.back().sends, [&](int role) { sent[role] += step.chunks.count; });
       moves += step.chunks.count;
     }
     routes.steps.resize(round_up(routes.steps.size(), longest));
+    routes.ends |= load.ends;
     routes.moves_per_round = std::max(routes.moves_per_round, moves);
   }
   return routes;
@@ -160,6 +168,9 @@ bool are_same(const Routes& a, const Routes& b) {
   return a.count == b.count && a.chunks == b.chunks && a.slices == b.slices &&
          a.first_order == b.first_order && std::ranges::equal(a.steps, b.steps, {}, fields, fields);
 }
+
+// Only such a form has a step for each chunk. It has no root, so all its routes are known at init.
+bool can_be_stored(const Form& form) { return form.owners > 0; }
 
 // The bytes of a chunk that make another channel worth its block.
 std::uint64_t steps_per_channel(const CommLayout& layout, int chunks) {
@@ -309,6 +320,15 @@ std::vector<std::int32_t> Planner::orders() const {
   return all;
 }
 
+const std::vector<kernels::Step>& Planner::stored_steps() {
+  for (const Collective collective : kPlannedCollectives) {
+    for (const Cost& cost : model_.costs(collective, AlgorithmChoice::hierarchical)) {
+      if (can_be_stored(cost.form)) routes_for({collective}, AlgorithmChoice::hierarchical, cost);
+    }
+  }
+  return stored_steps_;
+}
+
 int Planner::channels_for(const Shape& shape, std::uint64_t bytes, std::uint64_t per_channel) const {
   if (bytes == 0) return 1;
   const int most = most_channels(layout_, shape);
@@ -385,9 +405,10 @@ Plan Planner::stepwise(const Shape& shape, const Cost& cost, const Routes& route
       .chunks = static_cast<std::uint32_t>(routes.chunks),
       .slice_bytes = static_cast<std::uint32_t>(slice),
       .rounds = static_cast<std::uint32_t>(rounds + routes.longest_lag),
+      .ends = routes.ends,
+      .steps = static_cast<std::uint16_t>(routes.steps.size() / routes.count),
       .slices = static_cast<std::uint8_t>(routes.slices),
       .routes = static_cast<std::uint8_t>(routes.count),
-      .steps = static_cast<std::uint8_t>(routes.steps.size() / routes.count),
       .wide = growth > 1,
   };
   return {kernels::Algorithm::steps, channels, share, rounds * routes.moves_per_round, 0, &routes, schedule};
@@ -406,10 +427,12 @@ const Routes& Planner::routes_for(const Shape& shape, AlgorithmChoice algorithm,
   Routes routes = make_routes(shape, algorithm, cost.form);
   const auto known =
       std::ranges::find_if(routes_, [&](const auto& other) { return are_same(*other, routes); });
-  by_root[variant] = known != routes_.end()
-                         ? known->get()
-                         : routes_.emplace_back(std::make_unique<Routes>(std::move(routes))).get();
-  return *by_root[variant];
+  if (known != routes_.end()) return *(by_root[variant] = known->get());
+  if (can_be_stored(cost.form) && routes.steps.size() > kMostCarriedSteps) {
+    routes.first_stored = stored_steps_.size();
+    stored_steps_.insert(stored_steps_.end(), routes.steps.begin(), routes.steps.end());
+  }
+  return *(by_root[variant] = routes_.emplace_back(std::make_unique<Routes>(std::move(routes))).get());
 }
 
 Routes Planner::make_routes(const Shape& shape, AlgorithmChoice algorithm, const Form& form) const {

@@ -23,20 +23,37 @@ inline constexpr std::array kPlannedCollectives = {Collective::all_reduce, Colle
 
 // What the slots of a rank's links for steps may take in a job of several hosts: those of one direction on
 // the network, which GPUDirect keeps in device memory, and those in its arena.
-inline constexpr std::uint64_t kNetworkStepBytes = 48 << 20;
+inline constexpr std::uint64_t kNetworkStepBytes = 64 << 20;
 inline constexpr std::uint64_t kHostStepBytes = 72 << 20;
+
+// What the steps of one route ask of a channel's links.
+struct LinkLoad {
+  std::uint32_t ends = 0;  // kernels::ends_of all steps
+  // By role: the shares that it sends as results, and as partial results.
+  std::array<std::uint32_t, kernels::kLinkRoles> results{};
+  std::array<std::uint32_t, kernels::kLinkRoles> partials{};
+};
 
 // A rank's steps on every route, each padded to the same length.
 struct Routes {
   std::vector<kernels::Step> steps;
+  std::vector<LinkLoad> loads;  // by route
   int count = 1;
   int chunks = 1;
   std::uint32_t longest_lag = 0;
+  std::uint32_t ends = 0;  // of all routes
   std::uint64_t moves_per_round = 0;
   int slices = kSlicesPerStep;
   // If set, positions stand for the ranks in Planner::orders from this one on.
   std::optional<std::size_t> first_order;
+  // If set, there is one route, and kernels find it in Planner::stored_steps from this one on.
+  std::optional<std::size_t> first_stored;
 
+  [[nodiscard]] const LinkLoad& load_of(int channel) const { return loads[channel % count]; }
+  // The steps that a program carries.
+  [[nodiscard]] std::span<const kernels::Step> in_program() const {
+    return std::span(steps).first(first_stored ? 0 : steps.size());
+  }
   [[nodiscard]] std::span<const kernels::Step> of_channel(int channel) const {
     const std::size_t length = steps.size() / count;
     return std::span(steps).subspan(channel % count * length, length);
@@ -49,7 +66,7 @@ struct Plan {
   std::uint64_t share_bytes = 0;
   std::uint64_t waits = 1;  // about how many a block makes
   int slice_shift = 0;
-  // For Algorithm::steps. The schedule lacks its orders.
+  // For Algorithm::steps. The schedule lacks its addresses.
   const Routes* routes = nullptr;
   kernels::Schedule schedule{};
 };
@@ -93,6 +110,8 @@ class Planner {
   [[nodiscard]] std::uint32_t network_slots() const;
   // The orders of ranks that routes refer to, one after the other.
   [[nodiscard]] std::vector<std::int32_t> orders() const;
+  // The long routes, one after the other. They grow with the job, so they would not fit a program.
+  const std::vector<kernels::Step>& stored_steps();
 
  private:
   [[nodiscard]] int channels_for(const Shape& shape, std::uint64_t bytes, std::uint64_t per_channel) const;
@@ -127,6 +146,7 @@ class Planner {
   std::vector<std::unique_ptr<const Routes>> routes_;
   std::array<std::array<std::vector<const Routes*>, kAlgorithms.size() + 1>, kPlannedCollectives.size()>
       index_;
+  std::vector<kernels::Step> stored_steps_;
 };
 
 }  // namespace tutti::schedule

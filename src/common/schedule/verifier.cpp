@@ -35,6 +35,12 @@ kernels::Work work_of(const Shape& shape, const Plan& plan) {
           .channels = static_cast<std::uint8_t>(plan.channels)};
 }
 
+// One for a host's sum, and one for each hop of a tree between the hosts.
+int most_roundings(const CommLayout& layout) {
+  const std::size_t hosts = layout.hosts.size();
+  return 1 + (hosts <= 16 ? 2 : static_cast<int>(std::bit_width(hosts - 1)));
+}
+
 constexpr std::uint64_t scramble(std::uint64_t value) {
   const std::uint64_t product = (value ^ value >> 29 ^ 0x5851F42D4C957F2D) * 0x9E3779B97F4A7C15;
   return product ^ product >> 32;
@@ -246,7 +252,8 @@ class Channel {
       total.expression = scramble(total.expression);
       // One input alone passes unchanged.
       total.roundings += total.inputs.count() > 1 ? 1 : 0;
-      TUTTI_REQUIRE(total.roundings <= 2, "rank {} rounds a sum for the third time", rank);
+      TUTTI_REQUIRE(total.roundings <= most_roundings(layout_), "rank {} rounds a sum {} times", rank,
+                    total.roundings);
     }
     if (move.has(Step::writes_output)) write_output(rank, move, total);
     each_role(move.step.sends, [&](int role) {
@@ -368,6 +375,8 @@ void check_step(const Step& step, const kernels::Schedule& schedule, const CommL
                 "a step confuses copying with reducing");
   TUTTI_REQUIRE(folds || layout.ranks > 1 || shape.op != Operator::premul_sum,
                 "a lone rank skips its scalar");
+  TUTTI_REQUIRE((kernels::ends_of(step) & ~schedule.ends) == 0,
+                "a step uses a link that its kernel does not load");
   TUTTI_REQUIRE(step.chunk < schedule.chunks && step.repeat <= schedule.chunks,
                 "a step names a chunk that does not exist");
 }
@@ -380,6 +389,7 @@ RankPlan::RankPlan(const Planner& planner, const Plan& own_plan)
     : plan(own_plan), peers(planner.peers()), links_within_hosts(planner.links_within_hosts()) {
   if (plan.routes == nullptr) return;
   steps = plan.routes->steps;
+  is_stored = plan.routes->first_stored.has_value();
   if (const std::optional<std::size_t> first = plan.routes->first_order) {
     orders = planner.orders();
     orders.erase(orders.begin(), orders.begin() + static_cast<std::ptrdiff_t>(*first));
@@ -395,7 +405,8 @@ void verify(const CommLayout& layout, const Shape& shape, std::span<const RankPl
   for (const RankPlan& rank : ranks) {
     if (cut_of(rank.plan) != cut_of(plan))
       fail(Status::internal_error, "rank {} cuts the data unlike rank 0", &rank - ranks.data());
-    if (rank.steps.size() * sizeof(Step) > kernels::kGpuProgramBytes - kRestOfProgram)
+    if (rank.steps.size() >
+        (rank.is_stored ? kernels::kMostSteps : (kernels::kGpuProgramBytes - kRestOfProgram) / sizeof(Step)))
       fail(Status::internal_error, "the steps of rank {} do not fit a program", &rank - ranks.data());
     for (const Step& step : rank.steps) check_step(step, rank.plan.schedule, layout, shape);
   }

@@ -24,12 +24,14 @@ struct RankPlan {
   std::vector<std::int32_t> orders;  // empty if positions are chunks
   std::vector<int> peers;            // by kernels::schedule_link; -1 where there is no link
   int links_within_hosts;
+  bool is_stored = false;  // its steps are in device memory
 };
 
 // Throws an Error that names the first fault. The proof holds in place and out of place:
 // - each result holds every input exactly once, and in rank order if the job is reproducible;
 // - all ranks get the same bits, and no rank touches a buffer that the collective does not give it;
-// - on its way to a result, a sum is rounded to a narrow type once, or twice if that is bfloat16;
+// - on its way to a result, a sum is rounded to a narrow type once, or if that is bfloat16 as often as the
+// manual says;
 // - the ends of each link agree on their peers and on each slot's size and meaning.
 // The direct algorithms have no steps. For them it proves that the ranks agree and the shares cover the data.
 void verify(const CommLayout& layout, const Shape& shape, std::span<const RankPlan> ranks,

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "common/schedule/layouts.hpp"
@@ -35,8 +36,9 @@ TEST(Rings, LeaveEachHostOnceKeepTheirRailAndLoadAllRailsAlike) {
   }
 }
 
-TEST(Bfloat16Sums, StayNarrowAtEverySizeWhereTwoStagesReachAllRanks) {
-  for (const auto& [hosts, each] : {std::pair(2, 1), {2, 8}, {4, 2}, {4, 4}, {8, 2}, {16, 1}}) {
+TEST(Bfloat16Sums, StayNarrowAtEverySizeWhereOneHopCrossesAHost) {
+  for (const auto& [hosts, each] :
+       {std::pair(2, 1), {2, 8}, {4, 2}, {4, 4}, {8, 2}, {16, 1}, {3, 8}, {16, 8}, {64, 8}}) {
     for (const auto& [over_sockets, is_tuned] :
          {std::pair(false, false), {false, true}, {true, false}, {true, true}}) {
       CommLayout layout = cluster_of(hosts, each);
@@ -55,6 +57,23 @@ TEST(Bfloat16Sums, StayNarrowAtEverySizeWhereTwoStagesReachAllRanks) {
   }
 }
 
+// The errors of roundings are independent, and grow with the variance of what is rounded.
+TEST(Bfloat16Sums, HaveTheErrorThatTheManualGives) {
+  const auto error_of = [](int hosts, int each) {
+    const Model model(cluster_of(hosts, each));
+    const Shape shape = all_reduce_of(1 << 30, DataType::bfloat16);
+    const Cost& cost = model.cost(shape, model.choose(shape));
+    if (cost.growth(shape) > 1) return 1.0;
+    return std::sqrt(1 + model.hierarchy()->across(cost.form).total_depth() / static_cast<double>(hosts));
+  };
+  for (int each = 1; each <= 16; ++each) {
+    for (int hosts = 2; hosts <= 16; ++hosts)
+      EXPECT_LE(error_of(hosts, each), hosts * each <= 64 ? 1.5 : 1.53) << hosts << " x " << each;
+  }
+  EXPECT_LE(error_of(14, 8), 1.5);
+  EXPECT_LE(error_of(64, 8), 2);
+}
+
 TEST(Multicast, GivesLargeAllGathersOneHopInsideAHostAndChangesNoSum) {
   Planner planner(cluster_of(2, 8), 3);
   const auto radix_inside = [&](Collective collective) {
@@ -68,7 +87,8 @@ TEST(Multicast, GivesLargeAllGathersOneHopInsideAHostAndChangesNoSum) {
   planner.set_multicast(kernels::Multicast::results);
   EXPECT_EQ(radix_inside(Collective::all_gather), 8);
   EXPECT_EQ(radix_inside(Collective::all_reduce), for_sums);
-  EXPECT_EQ(wanted_multicast(Planner(cluster_of(16, 8), 0), NvlsChoice::with_sums), kernels::Multicast::none);
+  EXPECT_EQ(wanted_multicast(Planner(cluster_of(128, 8), 0), NvlsChoice::with_sums),
+            kernels::Multicast::none);
 }
 
 TEST(Multicast, FindsTheLinksInsideAHostAtTheSameRolesOnEveryChannel) {
@@ -126,7 +146,7 @@ CommLayout dgx_of(int hosts, Hint<AlgorithmChoice> algorithm = {}) {
   return layout;
 }
 
-TEST(Model, TakesFewHopsForSmallCallsAndRingsForLargeOnes) {
+TEST(Model, TakesFewHopsForSmallCallsAndAPipelineForLargeOnes) {
   const Model cluster(dgx_of(16));
   const auto form_for = [&](const Shape& shape) {
     EXPECT_EQ(cluster.choose(shape), AlgorithmChoice::hierarchical) << shape.bytes;
@@ -134,10 +154,14 @@ TEST(Model, TakesFewHopsForSmallCallsAndRingsForLargeOnes) {
   };
   EXPECT_EQ(form_for(all_reduce_of(1 << 10)).owners, 0);
   EXPECT_GT(form_for(all_reduce_of(32 << 20)).owners, 1);
-  EXPECT_EQ(form_for(all_reduce_of(8ULL << 30)).across, Fan::kRing);
+  EXPECT_TRUE(form_for(all_reduce_of(8ULL << 30)).is_pipelined);
+  // Hosts with no NVLink keep to rings.
+  const Form on_pcie =
+      Model(cluster_of(16, 8)).cost(all_reduce_of(8ULL << 30), AlgorithmChoice::hierarchical).form;
+  EXPECT_EQ(std::pair(on_pcie.inside, on_pcie.across), std::pair(Fan::kRing, Fan::kRing));
   EXPECT_NE(form_for({.collective = Collective::all_gather, .bytes = 1 << 10}).across, Fan::kRing);
-  EXPECT_EQ(Model(dgx_of(64)).choose(all_reduce_of(1 << 10)), AlgorithmChoice::tree);
-  EXPECT_EQ(Model(dgx_of(64)).choose(all_reduce_of(32ULL << 30)), AlgorithmChoice::ring);
+  EXPECT_EQ(Model(dgx_of(256)).choose(all_reduce_of(1 << 10)), AlgorithmChoice::tree);
+  EXPECT_EQ(Model(dgx_of(256)).choose(all_reduce_of(32ULL << 30)), AlgorithmChoice::ring);
   EXPECT_EQ(Model(cluster_of(16384, 8)).choose(all_reduce_of(1 << 30)), AlgorithmChoice::tree);
   for (const int ranks : {2, 3, 8}) {
     const Model host(cluster_of(1, ranks));
@@ -203,7 +227,7 @@ TEST(Planner, ReservesOnlyLinksThatCanJoinRanksOfAHost) {
   EXPECT_EQ(count(cluster_of(1, 2)), 1);
   EXPECT_EQ(count(cluster_of(1, 8, AlgorithmChoice::ring)), 1);
   EXPECT_EQ(count(cluster_of(2, 8)), 7);
-  EXPECT_EQ(count(cluster_of(64, 8)), 3);
+  EXPECT_EQ(count(cluster_of(256, 8)), 3);
 }
 
 TEST(Planner, KeepsTheSlotsOfEveryRankWithinTheirBudgets) {
@@ -226,6 +250,28 @@ TEST(Planner, KeepsTheSlotsOfEveryRankWithinTheirBudgets) {
   }
 }
 
+TEST(Planner, StoresEveryLongRouteBeforeTheFirstCall) {
+  Planner planner(dgx_of(64), 77);
+  const std::vector<kernels::Step> stored = planner.stored_steps();
+  int long_routes = 0;
+  for (const Collective collective : kPlannedCollectives) {
+    for (const Cost& cost : planner.model().costs(collective, AlgorithmChoice::hierarchical)) {
+      const Routes& routes =
+          *planner.plan_steps({.collective = collective, .bytes = 4}, AlgorithmChoice::hierarchical, cost)
+               .routes;
+      EXPECT_LE(routes.in_program().size_bytes(), kernels::kGpuProgramBytes / 5);
+      if (!routes.first_stored) continue;
+      ++long_routes;
+      ASSERT_LE(*routes.first_stored + routes.steps.size(), stored.size());
+      EXPECT_TRUE(std::ranges::equal(
+          std::as_bytes(std::span(routes.steps)),
+          std::as_bytes(std::span(stored).subspan(*routes.first_stored, routes.steps.size()))));
+    }
+  }
+  EXPECT_GE(long_routes, 12);
+  EXPECT_LE(std::span(stored).size_bytes(), 256 << 10);
+}
+
 TEST(Planner, KeepsFewAndSmallRoutesWhateverTheRoots) {
   for (const AlgorithmChoice algorithm : {AlgorithmChoice::ring, AlgorithmChoice::tree}) {
     CommLayout layout = cluster_of(64, 8, algorithm);
@@ -238,7 +284,7 @@ TEST(Planner, KeepsFewAndSmallRoutesWhateverTheRoots) {
     }
     EXPECT_LE(routes.size(), 32);
     for (const Routes* known : routes)
-      EXPECT_LE(known->steps.size() * sizeof(kernels::Step), kernels::kGpuProgramBytes / 5);
+      EXPECT_LE(known->in_program().size_bytes(), kernels::kGpuProgramBytes / 5);
   }
 }
 

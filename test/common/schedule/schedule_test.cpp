@@ -216,6 +216,7 @@ TEST(Proof, HoldsForClustersOfEqualHosts) {
                                     {2, 8},
                                     {3, 8},
                                     {7, 4},
+                                    {19, 2},
                                     {16, 8},
                                     {2, 72}}) {
     CommLayout layout = layout_of(std::vector(hosts, each), {}, hosts * each <= kSmallJob ? 3 : 1);
@@ -348,6 +349,10 @@ TEST(Verifier, FindsMemoryThatAPlanMayNotUse) {
   for (RankPlan& rank : overfull.plans()) rank.plan.schedule.slice_bytes *= 2;
   overfull.expect("overfills");
 
+  Planted unloaded = ring(Collective::broadcast);
+  unloaded.plans()[1].plan.schedule.ends = 1;
+  unloaded.expect("does not load");
+
   Planted unreserved = ring(Collective::broadcast);
   unreserved.plans()[1].links_within_hosts = 0;
   unreserved.expect("reserves no memory");
@@ -367,10 +372,10 @@ TEST(Verifier, FindsPartialSumsThatTravelNarrow) {
   pair.expect("travel in the wrong type");
 }
 
-TEST(Verifier, FindsASumThatIsRoundedThreeTimes) {
-  Planted ring(layout_of({1, 1, 1, 1}, AlgorithmChoice::ring), Collective::all_reduce, DataType::bfloat16);
+TEST(Verifier, FindsASumThatIsRoundedTooOften) {
+  Planted ring(layout_of({1, 1, 1, 1, 1}, AlgorithmChoice::ring), Collective::all_reduce, DataType::bfloat16);
   for (RankPlan& rank : ring.plans()) rank.plan.schedule.wide = false;
-  ring.expect("third time");
+  ring.expect("rounds a sum 4 times");
 }
 
 TEST(Verifier, FindsALagThatTheLinksCannotHold) {

@@ -254,7 +254,9 @@ PlannedWork& Batch::add_work(const Call& call, const schedule::Plan& plan, std::
     }
   }
   if (plan.routes != nullptr) {
-    work.size += sizeof(kernels::Schedule) + plan.routes->steps.size() * sizeof(kernels::Step);
+    work.size += sizeof(kernels::Schedule) + plan.routes->in_program().size_bytes();
+    if (const auto first = plan.routes->first_stored)
+      planned.plan.schedule.stored = rank.stored_steps + *first;
     if (const auto first = plan.routes->first_order) planned.plan.schedule.orders = rank.orders + *first;
   }
   return planned;

@@ -191,7 +191,7 @@ void Encoder::write_works(const Cut& cut) {
     bytes_ += std::max(planned.input_bytes, planned.output_bytes);
     if (planned.plan.routes == nullptr) continue;
     program_.append(planned.plan.schedule);
-    for (const kernels::Step& step : planned.plan.routes->steps) program_.append(step);
+    for (const kernels::Step& step : planned.plan.routes->in_program()) program_.append(step);
   }
 }
 

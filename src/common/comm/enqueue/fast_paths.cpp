@@ -90,7 +90,8 @@ std::optional<kernels::RingLLProgram> ring_ll_program(const Resources& resources
                                                       const PlannedWork& planned) {
   const kernels::Work& work = planned.work;
   const kernels::Schedule& schedule = planned.plan.schedule;
-  if (planned.plan.routes == nullptr || schedule.rounds != 1 || !may_take_fast_paths(resources))
+  if (planned.plan.routes == nullptr || schedule.stored != nullptr || schedule.rounds != 1 ||
+      !may_take_fast_paths(resources))
     return std::nullopt;
   if (work.first_channel + work.channels > resources.layout().channels ||
       work.share_bytes * work.channels * schedule.chunks > INT32_MAX)

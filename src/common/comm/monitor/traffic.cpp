@@ -28,16 +28,10 @@ void add_steps(Traffic& traffic, const Resources& rank, const PlannedWork& plann
   const std::size_t widening = plan.schedule.wide ? sizeof(float) / size_of(work.type) : 1;
   for (int stripe = 0; stripe < plan.channels; ++stripe) {
     const int channel = (work.first_channel + stripe) % rank.layout().channels;
-    std::array<std::size_t, kernels::kLinkRoles> shares{};
-    unsigned roles = 0;
-    for (const kernels::Step& step : plan.routes->of_channel(channel)) {
-      const std::size_t own = step.repeat * ((step.flags & kernels::Step::partial) != 0 ? widening : 1);
-      schedule::each_role(step.sends, [&](int role) { shares[role] += own; });
-      roles |= step.sends;
-    }
-    schedule::each_role(roles, [&](int role) {
-      on(traffic, rank.links->path(rank.planner.peer(channel, role, true))) +=
-          static_cast<std::uint64_t>(share * static_cast<double>(shares[role]));
+    const schedule::LinkLoad& load = plan.routes->load_of(channel);
+    schedule::each_role(load.ends >> kernels::kLinkRoles, [&](int role) {
+      on(traffic, rank.links->path(rank.planner.peer(channel, role, true))) += static_cast<std::uint64_t>(
+          share * static_cast<double>(load.results[role] + load.partials[role] * widening));
     });
   }
 }

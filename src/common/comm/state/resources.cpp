@@ -61,9 +61,7 @@ void Resources::await_unordered_replays() const {
 void Resources::open_links(const schedule::Plan& plan, int first_channel) {
   for (int stripe = 0; stripe < plan.channels; ++stripe) {
     const int channel = (first_channel + stripe) % layout().channels;
-    unsigned ends = 0;
-    for (const kernels::Step& step : plan.routes->of_channel(channel)) ends |= kernels::ends_of(step);
-    schedule::each_role(ends, [&](int end) {
+    schedule::each_role(plan.routes->load_of(channel).ends, [&](int end) {
       const bool sending = end >= kernels::kLinkRoles;
       links->open({planner.peer(channel, end % kernels::kLinkRoles, sending), sending,
                    transport::LinkUse::steps, channel});
@@ -146,9 +144,11 @@ void Resources::try_multicast() {
 
 void Resources::make_state(const kernels::Stopwatch& stopwatch) {
   const std::vector<kernels::LinkState> first_links = links->initial_states();
+  const std::span<const kernels::Step> all_steps = planner.stored_steps();
   const std::vector<std::int32_t> all_orders = planner.orders();
   const std::size_t links_at = kernels::round_up(sizeof(kernels::RankState), alignof(kernels::LinkState));
-  const std::size_t orders_at = links_at + std::span(first_links).size_bytes();
+  const std::size_t steps_at = links_at + std::span(first_links).size_bytes();
+  const std::size_t orders_at = steps_at + all_steps.size_bytes();
   std::vector<std::byte> image(orders_at + std::span(all_orders).size_bytes());
   const bool has_windows = layout().direct && layout().zero_copy && layout().ranks > 1;
   const std::size_t windows_at = kernels::round_up(image.size(), sizeof(transport::WindowRow));
@@ -157,6 +157,7 @@ void Resources::make_state(const kernels::Stopwatch& stopwatch) {
       device.info().fine_grain_frees_at_once ? gpu::MemoryKind::fine_grain : gpu::MemoryKind::device,
       "a communicator's state");
   link_states = reinterpret_cast<kernels::LinkState*>(state_memory->data() + links_at);
+  stored_steps = reinterpret_cast<const kernels::Step*>(state_memory->data() + steps_at);
   if (!all_orders.empty()) orders = reinterpret_cast<const std::int32_t*>(state_memory->data() + orders_at);
 
   std::byte* window_table = state_memory->data() + windows_at;
@@ -196,6 +197,7 @@ void Resources::make_state(const kernels::Stopwatch& stopwatch) {
 
   std::memcpy(image.data(), &first, sizeof first);
   std::ranges::copy(std::as_bytes(std::span(first_links)), image.data() + links_at);
+  std::ranges::copy(std::as_bytes(all_steps), image.data() + steps_at);
   std::ranges::copy(std::as_bytes(std::span(all_orders)), image.data() + orders_at);
   device.copy_now(state_memory->data(), image.data(), image.size());
 }

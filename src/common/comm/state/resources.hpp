@@ -80,8 +80,9 @@ struct Resources : Immovable {
   std::unique_ptr<transport::Links> links;
   std::unique_ptr<transport::Multicast> multicast;  // null unless the layout has that
   std::unique_ptr<gpu::Memory> state_memory;
-  kernels::LinkState* link_states = nullptr;  // a device address
-  const std::int32_t* orders = nullptr;       // a device address, if the planner has any
+  kernels::LinkState* link_states = nullptr;    // a device address
+  const kernels::Step* stored_steps = nullptr;  // a device address
+  const std::int32_t* orders = nullptr;         // a device address, if the planner has any
   gpu::Order* order = nullptr;
   Recorder recorder;
   HostWaits host_waits;

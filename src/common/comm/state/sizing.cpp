@@ -24,7 +24,6 @@ constexpr int kGpuChannels = 32;
 // moves less than half of what one of 400 Gb/s carries.
 constexpr int kSlowLinkChannels = 8;
 constexpr int kRailChannels = 24;
-constexpr topology::Bandwidth kFastHost = 100'000;
 constexpr int kMostRoutes = 8;
 
 // A handshake takes as long as a block needs to copy 200 KiB, so each channel wants slots for several times
@@ -60,8 +59,7 @@ int ranks_on_gpu(const PeerTable& peer_table, const std::vector<int>& host, int 
 // Blocks spin on each other, so all that share a GPU must fit on it at once. By default they fit twice.
 int choose_channels(const PeerTable& peer_table, const std::vector<std::vector<int>>& hosts,
                     const schedule::CommLayout& layout, const Settings& settings) {
-  const int indirect =
-      hosts.size() > 1 && layout.speeds.inside >= kFastHost ? kRailChannels : kSlowLinkChannels;
+  const int indirect = hosts.size() > 1 && layout.has_fast_hosts() ? kRailChannels : kSlowLinkChannels;
   int wanted = kernels::kMaxChannels;
   int most = settings.max_channels > 0 ? static_cast<int>(settings.max_channels) : kernels::kMaxChannels;
   for (const std::vector<int>& host : hosts) {
