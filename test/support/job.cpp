@@ -79,11 +79,17 @@ struct Shared {
   Descriptor queue_output;
 };
 
+constexpr const char* kQueuesVariable = "CUDA_DEVICE_MAX_CONNECTIONS";
+const bool kTesterSetsQueues = std::getenv(kQueuesVariable) != nullptr;
+
 std::vector<std::string> child_environment(const Job& job, int number, int process) {
   Environment all = job.mode == Mode::processes && !job.rank_environments.empty()
                         ? job.rank_environments.at(process)
                         : Environment();
   all.insert(job.environment.begin(), job.environment.end());
+  // A rank with a process of its own needs no more than CUDA's default, with which a context starts sooner.
+  if (job.mode == Mode::processes && !kTesterSetsQueues && !all.contains("NCCL_SHM_USE_CUDA_MEMCPY"))
+    all.emplace(kQueuesVariable, "8");
   all[kJobVariable] = std::to_string(number);
   all[kProcessVariable] = std::to_string(process);
   for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -259,7 +265,7 @@ void set_variables(const Environment& environment) {
 
 void set_test_defaults() {
   // Streams that share a hardware queue run one after another, and ranks wait for each other.
-  ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  ::setenv(kQueuesVariable, "32", 0);
   ::setenv("GPU_MAX_HW_QUEUES", "32", 0);
   ::setenv("NCCL_SOCKET_IFNAME", "lo", 0);
   // The failures of tests would push out those of the user's own jobs.
