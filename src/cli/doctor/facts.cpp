@@ -13,6 +13,7 @@
 #include "cli/newer/search.hpp"
 #include "gpu/loader.hpp"
 #include "memory/pages.hpp"
+#include "schedule/planner.hpp"
 #include "schedule/tune_file.hpp"
 #include "topology/discovery.hpp"
 #include "transport/net/plugin/loader.hpp"
@@ -26,7 +27,7 @@ namespace {
 namespace verbs = transport::verbs;
 
 // About what one communicator locks, and more than the usual default limits.
-constexpr std::size_t kLockedBytes = 96 << 20;
+constexpr std::size_t kLockedBytes = 2 * schedule::kNetworkStepBytes;
 constexpr std::size_t kGpuDirectBytes = 2 << 20;
 
 class Surveyor {

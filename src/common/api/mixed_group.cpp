@@ -87,8 +87,7 @@ std::vector<bool> choose_leading(std::span<const comm::Request> others,
     if (leads[index] && must_trail) {
       fail(Status::invalid_usage,
            "nothing in the group ran, because its one-sided calls share memory both with earlier and with "
-           "later "
-           "calls of other kinds: make several groups");
+           "later calls of other kinds: make several groups");
     }
     if (leads[index]) continue;
     const auto holds_back = [&](const auto& earlier) {

@@ -129,7 +129,7 @@
     nccl("NET_GDR_LEVEL"), "The greatest distance between a GPU and a NIC that use GPUDirect RDMA.")         \
   X(std::int64_t, net_gdr_read, -1, Integer(-1, 1),                                                          \
     nccl("NET_GDR_READ"), "Use GPUDirect RDMA for sending too. -1 chooses.")                                 \
-  X(std::int64_t, gdr_bytes, 160 << 20, Bytes(0, kUnbounded),                                                \
+  X(std::int64_t, gdr_bytes, 192 << 20, Bytes(0, kUnbounded),                                                \
     own("GDR_BYTES"), "The GPU memory that a communicator takes once it uses GPUDirect RDMA.")               \
   X(bool, dmabuf_enable, true, Switch(),                                                                     \
     nccl("DMABUF_ENABLE"), "Register GPU memory with a NIC through dma-buf where possible.")                 \

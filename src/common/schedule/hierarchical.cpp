@@ -64,7 +64,7 @@ std::vector<Hierarchical::Origin> Hierarchical::origins(const Form& form, const 
 }
 
 // In the order in which the chunks spread. Every rank takes a chunk at a later turn than its parent does, so
-// none waits in a cycle, and Hierarchy::slices keeps what waits on a link within its slots.
+// none waits in a cycle, and Hierarchy::slices or the Pipeline keeps what waits on a link within its slots.
 std::vector<Hierarchical::Visit> Hierarchical::visits(const Form& form, const std::vector<Origin>& origins,
                                                       int direction) const {
   const Fan across = hierarchy_.across(form);

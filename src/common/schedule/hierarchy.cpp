@@ -13,12 +13,14 @@ namespace {
 
 // An all-reduce takes two steps for each rank.
 constexpr int kMostRanks = kernels::kMostSteps / 2;
+// A binomial tree over more hosts would need more than kMostLinksAcross.
 constexpr std::size_t kMostHosts = 128;
 // Up to this many hosts, a wide fan serves calls of all sizes better than a binary tree.
 constexpr int kFewHosts = 16;
 // With more hosts, a fan gets no more links than this, since each makes all slots smaller.
 constexpr int kMostLinksAcross = 7;
 static_assert(Fan::kMostInFlight < kStepSlots);
+static_assert(kernels::StepCursor(~std::uint64_t{0}).slice >= kSlicesPerStep);
 
 // A hop between hosts takes about as long as this many inside one.
 constexpr int kHopsInsidePerHop = 4;
@@ -108,7 +110,7 @@ int Hierarchy::batch(const Form& form) const {
   return std::cmp_less_equal(form.owners, kSlicesPerStep) ? hosts_ : static_cast<int>(kSlicesPerStep);
 }
 
-// As many as keep kSlicesPerStep on the fullest link.
+// As many as keep kSlicesPerStep on the fullest link. A pipeline fills the links with its lags instead.
 int Hierarchy::slices(const Form& form) const {
   if (form.is_pipelined) return 1;
   const bool has_waves = form.across != Fan::kRing && across(form).depth() > 1;

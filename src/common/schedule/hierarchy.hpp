@@ -26,8 +26,8 @@ struct Form {
 
 class Hierarchy {
  public:
-  // Nothing on one host, or in a job so large that a call would take too many steps. It always leaves the
-  // links that rings need.
+  // Nothing on one host, or in a job so large that a call would take too many steps or links. It always
+  // leaves the links that rings need.
   static std::optional<Hierarchy> of(const CommLayout& layout, bool must_leave_room_for_trees);
 
   [[nodiscard]] int hosts() const { return hosts_; }
