@@ -25,16 +25,23 @@ Pipeline::Pipeline(const Fan& across, Collective collective)
   if (collective != Collective::reduce_scatter) phases.push_back(Phase::spreads);
   while (slack_ > 0 && most_in_flight(phases) > Fan::kMostInFlight) --slack_;
 
-  std::vector<std::tuple<int, Phase, int>> turns = {{time_of(Phase::owns, 0) % hosts, Phase::owns, 0}};
+  // A hop adds as much to the time and to the signed distance of each slice on its link, so both ends of the
+  // link sort them alike.
+  std::vector<std::tuple<int, int, int>> turns;  // the time in a round, the signed distance and the round
+  const auto add_turn = [&](Phase phase, int away) {
+    const int time = time_of(phase, away);
+    turns.emplace_back(time % hosts, signed_distance(phase, away), time / hosts);
+  };
+  add_turn(Phase::owns, 0);
   for (const Phase phase : phases) {
-    for (int away = 1; away < hosts; ++away) turns.emplace_back(time_of(phase, away) % hosts, phase, away);
+    for (int away = 1; away < hosts; ++away) add_turn(phase, away);
   }
   std::ranges::sort(turns);
   turns_ = static_cast<int>(turns.size());
   int first = INT32_MAX;
-  for (int turn = 0; const auto& [time, phase, away] : turns) {
-    int& start = starts_[hosts - 1 + signed_distance(phase, away)];
-    start = time_of(phase, away) / hosts * turns_ + turn++;
+  for (int turn = 0; const auto& [time, distance, round] : turns) {
+    int& start = starts_[hosts - 1 + distance];
+    start = round * turns_ + turn++;
     first = std::min(first, start);
   }
   for (int& start : starts_) start += (reduces(collective) ? kTurnsInside : 0) - first;

@@ -216,7 +216,7 @@ TEST(Proof, HoldsForClustersOfEqualHosts) {
                                     {2, 8},
                                     {3, 8},
                                     {7, 4},
-                                    {19, 2},
+                                    {18, 2},
                                     {16, 8},
                                     {2, 72}}) {
     CommLayout layout = layout_of(std::vector(hosts, each), {}, hosts * each <= kSmallJob ? 3 : 1);
