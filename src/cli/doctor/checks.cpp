@@ -59,8 +59,7 @@ void check_functions(Check check, const Facts& facts) {
     if (other.lacking.empty()) continue;
     check.add(Verdict::warning, other.describe_lack(),
               "A program that was built for it may be newer than Tutti. Upgrade Tutti. Until then, `tutti "
-              "run` lets "
-              "it start, and refuses those calls.");
+              "run` lets it start, and refuses those calls.");
   }
   if (paths.empty()) check.add(Verdict::skipped, "this environment has no NCCL or RCCL to compare with");
   check.otherwise(Verdict::ok, "Tutti has every function of " + text::join(paths, ", "));

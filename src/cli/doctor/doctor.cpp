@@ -44,8 +44,7 @@ class Examination {
           fmt::format("rank {} ({}) cannot go on: {}", rank, report_.facts.host, failure),
           remedy != nullptr ? remedy
                             : "Mend the other problems first. If it names a peer, look at that rank's output "
-                              "and at the network "
-                              "between the two."}});
+                              "and at the network between the two."}});
     is_cut_off_ = true;
   }
 

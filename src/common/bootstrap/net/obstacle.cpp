@@ -20,18 +20,14 @@ constexpr std::array<std::string_view, 10> kLikelyCauses{
     "Likely cause: a wrong interface, since this host has no route to the peer's address. Set "
     "NCCL_SOCKET_IFNAME on all hosts to an interface that joins them",
     "Likely cause: the peer's host is down, or the interface does not lead to it, since nothing on the link "
-    "has "
-    "its address. If the host is up, set NCCL_SOCKET_IFNAME to an interface that joins the hosts",
+    "has its address. If the host is up, set NCCL_SOCKET_IFNAME to an interface that joins the hosts",
     "Likely cause: a firewall that drops the packets, unless the peer's host is down. Open a range of TCP "
-    "ports "
-    "between the hosts, and set TUTTI_PORT_RANGE to it",
+    "ports between the hosts, and set TUTTI_PORT_RANGE to it",
     "Likely cause: another program has that port. See that all ranks have the same NCCL_COMM_ID or unique id",
     "Likely cause: a firewall, which rejects the connection. Open a range of TCP ports between the hosts, "
-    "and "
-    "set TUTTI_PORT_RANGE to it",
+    "and set TUTTI_PORT_RANGE to it",
     "Likely cause: the peer's process has exited or has not started, since its host answers but nothing "
-    "listens "
-    "there. Look at that rank's output",
+    "listens there. Look at that rank's output",
     "Likely cause: the peer's process is stopped or hangs, since its host accepts the connection but it says "
     "nothing. Look at that process",
     "Likely cause: a firewall in front of this host, since the peer is calling it too and does not get "

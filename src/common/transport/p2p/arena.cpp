@@ -215,8 +215,7 @@ Arenas::Arenas(bootstrap::Mesh& mesh, const PeerTable& peer_table, gpu::Device& 
     if (!arrives && (all_mapped[peer] & me) != 0 && !std::exchange(warned, true)) {
       const std::string warning = fmt::format(
           "The driver offers rank {} access to rank {}'s GPU, but a test read and write failed. They use "
-          "host "
-          "memory instead.",
+          "host memory instead.",
           peer, mesh.rank());
       // A job that loses its direct paths makes its arenas again.
       if (log::first_time(warning)) log::write_alert(warning);

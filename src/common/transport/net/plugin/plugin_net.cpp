@@ -223,8 +223,7 @@ class PluginNet final : public Net {
       if (settings.net_gdr_level != GpuDirectLevel::automatic) return;
       return log::fallback(
           "NET/{}: rank {} sends through host memory, since more than PCI switches lie between its GPU and "
-          "its NIC. "
-          "NCCL_NET_GDR_LEVEL=SYS tries GPUDirect RDMA all the same",
+          "its NIC. NCCL_NET_GDR_LEVEL=SYS tries GPUDirect RDMA all the same",
           plugin_.name(), context_.mesh.rank());
     }
     try {

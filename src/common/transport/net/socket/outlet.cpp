@@ -56,8 +56,7 @@ std::string Outlet::peer_name() const { return name_rank(peer_, parts_.context.m
 void Outlet::fail_to_reach() const {
   fail(Status::remote_error,
        "rank {} cannot connect to {} over TCP: it has gone, no path to it is left, or one of the two is out "
-       "of "
-       "descriptors (see ulimit -n){}{}",
+       "of descriptors (see ulimit -n){}{}",
        parts_.context.mesh.rank(), peer_name(), last_failure_.empty() ? "" : ". ", last_failure_);
 }
 
