@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <array>
+#include <bit>
 #include <set>
 #include <thread>
 
@@ -249,26 +250,40 @@ TEST(Multicast, NamesADeadPeerAndPoisonsTheOutputWithoutUsingTheSwitch) {
   }
 }
 
-// Rank 2 dies when it has done its part. Rank 1 is slow, so its sums may lack that rank's term.
-TEST(Multicast, FailsACallIfAPeerDiesBeforeAllSumsAreMade) {
+// Rank 2 dies when it has done its part. Rank 1 is slow, so its sums may lack that rank's term. If rank 1
+// launches last, the first of the two blocks finishes on all ranks before that, and keeps its results.
+void die_before_all_sums(Team& team, int last_to_launch) {
   constexpr std::size_t kOneSlice = 12'288;
+  constexpr auto kSum = std::bit_cast<std::uint32_t>(3 * std::bit_cast<float>(0x0101'0101U));
+  constexpr std::uint32_t kPoison = 0xFFFF'FFFF;
+  const Caller on(team);
+  const std::uint64_t before = Traffic::in().summed;
+  team.settle();
+  if (on.rank == last_to_launch) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  on.all_reduce(kOneSlice, ncclFloat32);
+  if (on.rank == 2) {
+    eventually([&] { return Traffic::in().summed - before == sizeof(float) * kOneSlice / 3; });
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    team.worker().die();
+  }
+  eventually([&] { return state_of(on.comm) != ncclSuccess; });
+  on.wait();
+  EXPECT_THAT(ncclGetLastError(on.comm), testing::HasSubstr("rank 2 ("));
+  std::vector<std::uint32_t> words(kOneSlice);
+  on.self.device.copy_now(words.data(), on.output.data, sizeof(float) * kOneSlice);
+  EXPECT_THAT(std::set(words.begin(), words.end()),
+              testing::AnyOf(testing::ElementsAre(kPoison), testing::ElementsAre(kSum, kPoison)));
+  on.abort();
+}
+
+TEST(Multicast, FailsACallIfAPeerDiesBeforeAllSumsAreMade) {
   for (const bool has_windows : {false, true}) {
-    play(3, {*kSums.begin(), {"SIMULATED_FAULTS", "late-sums"}}, [&](Team& team) {
-      if (has_windows) team.register_arenas();
-      const Caller on(team);
-      const std::uint64_t before = Traffic::in().summed;
-      on.all_reduce(kOneSlice, ncclFloat32);
-      if (on.rank == 2) {
-        eventually([&] { return Traffic::in().summed - before == sizeof(float) * kOneSlice / 3; });
-        std::this_thread::sleep_for(std::chrono::milliseconds(20));
-        team.worker().die();
-      }
-      eventually([&] { return state_of(on.comm) != ncclSuccess; });
-      on.wait();
-      EXPECT_THAT(ncclGetLastError(on.comm), testing::HasSubstr("rank 2 ("));
-      on.expect_output(kOneSlice, 0xFF);
-      on.abort();
-    });
+    for (const int last_to_launch : {1, 2}) {
+      play(3, {*kSums.begin(), {"SIMULATED_FAULTS", "late-sums"}}, [&](Team& team) {
+        if (has_windows) team.register_arenas();
+        die_before_all_sums(team, last_to_launch);
+      });
+    }
   }
 }
 
