@@ -1,4 +1,5 @@
 // What ranks write into each other's memory. The bytes are the same on every back end, and little-endian.
+// A change to any layout or protocol in this folder needs a new bootstrap::kWireVersion.
 #pragma once
 
 #include <cstddef>
@@ -7,9 +8,6 @@
 #include "abi/types.hpp"
 
 namespace tutti::kernels {
-
-// Changes with any layout or protocol in this folder.
-inline constexpr std::uint32_t kWireVersion = 5;
 
 inline constexpr int kMaxChannels = 64;
 // The most ranks that the direct algorithms join, and the most peers that a block waits for at once.

@@ -126,8 +126,12 @@ class Obstacles(Site):
         self.assertEqual(self.diagnose(fault, 1000)[0], {"firewall"})
 
     def test_a_firewall_that_lets_calls_out_but_not_in_is_named_on_its_own_host(self):
+        """Rank 0 nearly always calls first. If rank 1 does, init passes, and only the data cannot."""
         fault = "filter h1 'iifname eth0 tcp flags == syn drop'"
-        said = self.play(f"{ETH0}{fault}\nrank 0 {DOCTOR} --timeout 6 & rank 1 {DOCTOR} --timeout 3", 1)
+        for _ in range(3):
+            said = self.play(f"{ETH0}{fault}\nrank 0 {DOCTOR} --timeout 6 & rank 1 {DOCTOR} --timeout 3", 1)
+            if not re.search(r"rank 0 \(h0\) to rank 1 \(h1\) is broken: .*\n.* firewalls", said):
+                break
         self.assertRegex(said, r"cannot connect to rank 0 \(h0\): .* a firewall in front of this host")
 
     def test_a_wrong_interface_at_once(self):

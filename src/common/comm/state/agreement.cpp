@@ -5,7 +5,6 @@
 #include <utility>
 #include <vector>
 
-#include "abi/wire.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "bootstrap/plain.hpp"
@@ -41,23 +40,6 @@ void each_shared_setting(Settings& settings, Visit visit) {
   visit(settings.first_flag, "TUTTI_FIRST_FLAG");
 }
 
-// The version comes first, so that any release can read it. The shared settings follow.
-struct Introduction {
-  std::uint32_t wire_version = kernels::kWireVersion;
-  transport::PeerInfo peer_info;
-};
-static_assert(sizeof(Introduction) == 52);
-
-void check_version(const bootstrap::Bytes& theirs, std::size_t own_size, int rank,
-                   const bootstrap::Mesh& mesh) {
-  std::uint32_t version = 0;
-  std::memcpy(&version, theirs.data(), std::min(theirs.size(), sizeof version));
-  if (version == kernels::kWireVersion && theirs.size() == own_size) return;
-  fail(Status::invalid_usage,
-       "{} has wire version {}, but rank {} has version {}: run the same release of Tutti on all",
-       name_rank(rank, mesh.member(rank)), version, mesh.rank(), kernels::kWireVersion);
-}
-
 void adopt(Settings& settings, const std::byte* values, int rank) {
   each_shared_setting(settings, [&]<class T>(T& field, const char* name) {
     const T own = field;
@@ -90,22 +72,23 @@ schedule::Tuning own_tuning(const schedule::JobKind& kind, const std::string& pa
 }  // namespace
 
 transport::PeerTable agree(bootstrap::Mesh& mesh, const gpu::Device& device, Settings& settings) {
-  bootstrap::Bytes mine =
-      bootstrap::to_bytes(Introduction{.peer_info = transport::describe_device(device, settings)});
+  using transport::PeerInfo;
+  bootstrap::Bytes mine = bootstrap::to_bytes(transport::describe_device(device, settings));
   each_shared_setting(settings, [&](const auto& field, const char* /*name*/) {
     const bootstrap::Bytes bytes = bootstrap::to_bytes(field);
     mine.insert(mine.end(), bytes.begin(), bytes.end());
   });
 
   const std::vector<bootstrap::Bytes> all = mesh.all_gather(mine);
-  std::vector<transport::PeerInfo> infos;
+  std::vector<PeerInfo> infos;
   for (int rank = 0; rank < mesh.size(); ++rank) {
-    check_version(all[rank], mine.size(), rank, mesh);
-    infos.push_back(
-        bootstrap::from_bytes<Introduction>(std::span(all[rank]).first(sizeof(Introduction)), rank)
-            .peer_info);
+    if (all[rank].size() != mine.size()) {
+      fail(Status::invalid_usage, "{} is not built as rank {} is: run the same release of Tutti on all",
+           name_rank(rank, mesh.member(rank)), mesh.rank());
+    }
+    infos.push_back(bootstrap::from_bytes<PeerInfo>(std::span(all[rank]).first(sizeof(PeerInfo)), rank));
   }
-  adopt(settings, all.front().data() + sizeof(Introduction), mesh.rank());
+  adopt(settings, all.front().data() + sizeof(PeerInfo), mesh.rank());
   return {mesh, std::move(infos)};
 }
 
