@@ -53,6 +53,14 @@ TEST(VerbsRoutes, CrossRailsToTheReceiversNicUnlessThatIsForbidden) {
   EXPECT_EQ(home_routes(uses[0], uses[3], 0), std::vector({Route{0, 0}}));
 }
 
+TEST(VerbsRoutes, OfACpuRanksTransfersTakeTheRailOfTheGpuThatReceives) {
+  const RailUse cpu{.nearest = 0b1111, .share = 0b0011, .rails = 4, .cross_nic = 2};
+  const RailUse gpu{.nearest = 0b1000, .share = 0b1000, .rails = 4, .cross_nic = 2};
+  EXPECT_TRUE(takes_receivers_rails(cpu, gpu));
+  EXPECT_FALSE(takes_receivers_rails(gpu, cpu)) << "it follows the sender";
+  EXPECT_FALSE(takes_receivers_rails(cpu, {.nearest = 1, .share = 1, .rails = 1})) << "three NICs would idle";
+}
+
 TEST(VerbsRoutes, SpreadALostRailOverAllTheOthers) {
   const RailUse use = rail_uses_of(topology::Host({"(GN)(GN)(GN)(GN)|(GN)(GN)(GN)(GN)"}))[2];
   std::vector<int> loads(8);

@@ -86,11 +86,13 @@ Pages retain_pages(const void* address) {
   return pages;
 }
 
+bool has_fine_grain_pages(int ordinal) {
+  return attribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, ordinal) != 0;
+}
+
 // On NVIDIA all device memory is coherent.
 std::unique_ptr<gpu::Memory> allocate_fine_grain(int ordinal, std::size_t bytes) {
-  return attribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, ordinal) != 0
-             ? allocate_virtual(ordinal, bytes)
-             : allocate_device(ordinal, bytes);
+  return has_fine_grain_pages(ordinal) ? allocate_virtual(ordinal, bytes) : allocate_device(ordinal, bytes);
 }
 
 Descriptor export_dma_buf(int ordinal, void* address, std::size_t bytes) {

@@ -12,17 +12,20 @@ namespace {
 // Before ROCm 7.2 virtual memory is always cached.
 constexpr int kUncachedPagesVersion = 70'200'000;
 
-bool has_uncached_pages(int ordinal) {
+bool has_uncached(int ordinal) { return !architecture_of(ordinal).starts_with("gfx12"); }
+
+}  // namespace
+
+bool has_fine_grain_pages(int ordinal) {
   int version = 0;
   int has_pages = 0;
   if (hipRuntimeGetVersion(&version) != hipSuccess ||
       hipDeviceGetAttribute(&has_pages, hipDeviceAttributeVirtualMemoryManagementSupported, ordinal) !=
           hipSuccess)
     clear_last_error();
-  return HIP_VERSION >= kUncachedPagesVersion && version >= kUncachedPagesVersion && has_pages != 0;
+  return HIP_VERSION >= kUncachedPagesVersion && version >= kUncachedPagesVersion && has_pages != 0 &&
+         has_uncached(ordinal);
 }
-
-}  // namespace
 
 PagesProperties properties_on(int ordinal) {
   PagesProperties properties{};
@@ -35,11 +38,10 @@ PagesProperties properties_on(int ordinal) {
 }
 
 std::unique_ptr<gpu::Memory> allocate_fine_grain(int ordinal, std::size_t bytes) {
-  const bool has_uncached = !architecture_of(ordinal).starts_with("gfx12");
-  if (has_uncached && has_uncached_pages(ordinal)) return allocate_virtual(ordinal, bytes);
+  if (has_fine_grain_pages(ordinal)) return allocate_virtual(ordinal, bytes);
   void* address = nullptr;
   check(hipExtMallocWithFlags(&address, bytes,
-                              has_uncached ? hipDeviceMallocUncached : hipDeviceMallocFinegrained),
+                              has_uncached(ordinal) ? hipDeviceMallocUncached : hipDeviceMallocFinegrained),
         fmt::format("allocate {} bytes of fine-grain memory", bytes).c_str());
   return adopt_device(ordinal, address, bytes);
 }

@@ -1,9 +1,14 @@
 // A GPU back end's devices, and its module's entry point.
 #include "gpu/device.hpp"
 
+#include <strings.h>
+
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <mutex>
+#include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -70,6 +75,19 @@ class Device final : public gpu::Device {
                                                   : allocate_fine_grain(ordinal_, bytes);
     clear(*memory);
     return memory;
+  }
+
+  bool can_allocate_on(std::string_view pci_id) override {
+    const Unrestricted unrestricted(ordinal_);
+    const std::optional<int> owner = find_peer(pci_id);
+    return owner && has_fine_grain_pages(*owner);
+  }
+
+  std::unique_ptr<gpu::Memory> allocate_on(std::string_view pci_id, std::size_t bytes) override {
+    const Unrestricted unrestricted(ordinal_);
+    const std::optional<int> owner = find_peer(pci_id);
+    if (!owner) fail(Status::invalid_usage, "device {} has no peer access to GPU {}", ordinal_, pci_id);
+    return allocate_virtual_on(*owner, ordinal_, bytes);
   }
 
   void grant_to_peers(gpu::Memory& memory) override {
@@ -224,6 +242,19 @@ class Device final : public gpu::Device {
   }
 
  private:
+  // Among the other devices that this one can reach.
+  [[nodiscard]] std::optional<int> find_peer(std::string_view pci_id) const {
+    for (int peer = 0, count = count_devices(); peer < count; ++peer) {
+      std::array<char, 64> id{};
+      check(GPU(DeviceGetPCIBusId)(id.data(), id.size(), peer), "find a device's PCI address");
+      if (peer == ordinal_ || ::strcasecmp(id.data(), std::string(pci_id).c_str()) != 0) continue;
+      int reaches = 0;
+      check(GPU(DeviceCanAccessPeer)(&reaches, ordinal_, peer), "ask for peer access");
+      if (reaches != 0) return peer;
+    }
+    return std::nullopt;
+  }
+
   void clear(const gpu::Memory& memory) {
     fill(memory.data(), 0, memory.size(), own_stream());
     synchronize(own_stream());

@@ -69,6 +69,9 @@ void release_on(int ordinal, Release release) noexcept {
   }
 }
 
+// Whether the device's fine-grain memory is virtual memory.
+bool has_fine_grain_pages(int ordinal);
+
 // The rest expect their device to be current.
 
 // Not yet zeroed.

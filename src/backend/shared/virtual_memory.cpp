@@ -93,8 +93,9 @@ class VirtualRange final : public gpu::AddressRange {
 
 class VirtualMemory final : public gpu::Memory {
  public:
-  VirtualMemory(int ordinal, std::size_t bytes)
-      : ordinal_(ordinal), bytes_(bytes), mapped_bytes_(in_whole_pages(ordinal, bytes)) {}
+  // `ordinal` is current for its calls, and the pages that it makes lie on `owner`.
+  VirtualMemory(int ordinal, int owner, std::size_t bytes)
+      : ordinal_(ordinal), owner_(owner), bytes_(bytes), mapped_bytes_(in_whole_pages(owner, bytes)) {}
 
   ~VirtualMemory() override {
     release_on(ordinal_, [this] {
@@ -114,7 +115,7 @@ class VirtualMemory final : public gpu::Memory {
   void restore() override {
     const Unrestricted unrestricted(ordinal_);
     const std::lock_guard lock(mutex_);
-    const auto properties = properties_on(ordinal_);
+    const auto properties = properties_on(owner_);
     check(GPU(MemCreate)(&handle_, mapped_bytes_, &properties, 0),
           fmt::format("allocate {} bytes on the GPU", bytes_).c_str());
     map();
@@ -138,7 +139,7 @@ class VirtualMemory final : public gpu::Memory {
 
   [[nodiscard]] Descriptor dma_buf() const override {
     const Unrestricted unrestricted(ordinal_);
-    return export_dma_buf(ordinal_, address_, mapped_bytes_);
+    return export_dma_buf(owner_, address_, mapped_bytes_);
   }
 
   void grant(int ordinal) override {
@@ -161,25 +162,35 @@ class VirtualMemory final : public gpu::Memory {
   }
 
   int ordinal_;
+  int owner_;
   std::size_t bytes_;
   std::size_t mapped_bytes_;
   Pages handle_{};
   void* address_ = nullptr;
   bool mapped_ = false;
-  std::mutex mutex_;                  // the ranks of a process grant themselves access at the same time
-  std::set<int> users_ = {ordinal_};  // the devices that have access
+  std::mutex mutex_;  // the ranks of a process grant themselves access at the same time
+  std::set<int> users_ = {ordinal_, owner_};  // the devices that have access
 };
 
 }  // namespace
 
 std::unique_ptr<gpu::Memory> allocate_virtual(int ordinal, std::size_t bytes) {
-  auto memory = std::make_unique<VirtualMemory>(ordinal, bytes);
+  auto memory = std::make_unique<VirtualMemory>(ordinal, ordinal, bytes);
   memory->restore();
   return memory;
 }
 
+// Making the owner current would give this process a CUDA context there, which takes hundreds of megabytes.
+// HIP has no such contexts.
+std::unique_ptr<gpu::Memory> allocate_virtual_on(int owner, int ordinal, std::size_t bytes) {
+  auto memory = std::make_unique<VirtualMemory>(kVendor == gpu::Vendor::cuda ? ordinal : owner, owner, bytes);
+  memory->restore();
+  memory->grant(ordinal);
+  return memory;
+}
+
 std::unique_ptr<gpu::Memory> import_virtual(int ordinal, const gpu::MemoryHandle& handle) {
-  auto memory = std::make_unique<VirtualMemory>(ordinal, handle.bytes);
+  auto memory = std::make_unique<VirtualMemory>(ordinal, ordinal, handle.bytes);
   memory->reimport(handle);
   return memory;
 }

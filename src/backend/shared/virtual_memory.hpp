@@ -11,6 +11,8 @@ namespace tutti::vendor {
 
 // Not yet zeroed.
 std::unique_ptr<gpu::Memory> allocate_virtual(int ordinal, std::size_t bytes);
+// The same for the kernels of `ordinal`, with pages on `owner`, to which that has peer access.
+std::unique_ptr<gpu::Memory> allocate_virtual_on(int owner, int ordinal, std::size_t bytes);
 std::unique_ptr<gpu::Memory> import_virtual(int ordinal, const gpu::MemoryHandle& handle);
 std::unique_ptr<gpu::AddressRange> reserve_range(int ordinal, std::size_t bytes);
 

@@ -131,6 +131,10 @@
     nccl("NET_GDR_READ"), "Use GPUDirect RDMA for sending too. -1 chooses.")                                 \
   X(std::int64_t, gdr_bytes, 192 << 20, Bytes(0, kUnbounded),                                                \
     own("GDR_BYTES"), "The GPU memory that a communicator takes once it uses GPUDirect RDMA.")               \
+  X(bool, pxn_disable, false, Switch(),                                                                      \
+    nccl("PXN_DISABLE"), "Relay no send through the GPU that is on its receiver's rail.")                    \
+  X(std::int64_t, p2p_pxn_level, 2, Integer(0, 2),                                                           \
+    nccl("P2P_PXN_LEVEL"), "0 is the same as `NCCL_PXN_DISABLE=1`. Both 1 and 2 allow relays.")              \
   X(bool, dmabuf_enable, true, Switch(),                                                                     \
     nccl("DMABUF_ENABLE"), "Register GPU memory with a NIC through dma-buf where possible.")                 \
   X(bool, gdr_flush_disable, false, Switch(),                                                                \

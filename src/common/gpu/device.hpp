@@ -202,6 +202,13 @@ class Device : Immovable {
 
   // The memory is zeroed.
   virtual std::unique_ptr<Memory> allocate(std::size_t bytes, MemoryKind kind) = 0;
+  // Whether this process sees that other GPU, and can put memory there that this device writes.
+  [[nodiscard]] virtual bool can_allocate_on(std::string_view /*pci_id*/) { return false; }
+  // Fine-grain memory on such a GPU. It needs nothing of the processes that use that one, and is not zeroed,
+  // so that making it waits for no stream.
+  virtual std::unique_ptr<Memory> allocate_on(std::string_view /*pci_id*/, std::size_t /*bytes*/) {
+    fail(Status::invalid_usage, "this back end cannot allocate on another device");
+  }
   // Grants an allocation to every device of this process that can reach this one.
   virtual void grant_to_peers(Memory& /*memory*/) {}
   // Gives a released allocation zeroed pages.

@@ -99,6 +99,11 @@ void Links::choose_paths() {
                    dimensions_.direct_bytes + schedule_bytes(dimensions_) +
                        place_bytes(dimensions_.transfer) * dimensions_.channels * (neighbours_.size() - 1));
   if (!net_ && shm_disable && !joins_all()) net_ = agree_on_net(context_);
+  if (net_) {
+    std::vector<int> mapped = neighbours_;
+    std::erase_if(mapped, [&](int peer) { return peer == mesh.rank() || arenas_.of(peer) == nullptr; });
+    net_->trust_neighbours(mapped);
+  }
   net_ ? net_->meet_peers() : check_demanded_net(context_);
 
   for (int peer = 0; peer < mesh.size(); ++peer) {
@@ -237,7 +242,9 @@ std::vector<Links::Allocation> Links::allocations() const {
   if (shared_memory_) {
     for (gpu::Memory* slots : shared_memory_->device_memory()) all.push_back({slots});
   }
-  if (gpu::Memory* slots = net_ ? net_->device_memory() : nullptr) all.push_back({slots});
+  if (net_) {
+    for (gpu::Memory* slots : net_->device_memory()) all.push_back({slots});
+  }
   return all;
 }
 

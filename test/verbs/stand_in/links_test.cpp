@@ -39,10 +39,10 @@ TEST_F(VerbsLinks, TakeGpuMemoryOnlyOnceOneNeedsIt) {
   to.use_gpu_direct();
   make_nets();
   EXPECT_EQ(to.net->gpu_direct_nics().size(), 1);
-  EXPECT_EQ(to.net->device_memory(), nullptr);
+  EXPECT_TRUE(to.net->device_memory().empty());
   connect();
   EXPECT_EQ(to.end->route(), "IB/b0:1/GDRDMA");
-  EXPECT_EQ(to.end->slots(), to.net->device_memory()->data());
+  EXPECT_EQ(to.end->slots(), to.net->device_memory().at(0)->data());
   expect_steps_to_arrive();
   EXPECT_GT(stand_in::look_at("b0").reads, 0) << "the writes were not flushed";
   Record unused;
@@ -58,7 +58,7 @@ TEST_F(VerbsLinks, GoThroughHostMemoryIfTheGpuHasFilledUpSinceInit) {
   device.is_full = true;
   connect();
   expect_steps_to_arrive();
-  EXPECT_EQ(to.net->device_memory(), nullptr);
+  EXPECT_TRUE(to.net->device_memory().empty());
 }
 
 TEST_F(VerbsLinks, DoNotFlushForADeviceThatOrdersWrites) {
@@ -79,8 +79,8 @@ TEST_F(VerbsLinks, RegisterDeviceMemoryAgainWhenItHasNewPages) {
   expect_steps_to_arrive(2);
   for (Side* side : {&from, &to}) {
     side->net->suspend(true);
-    side->net->device_memory()->release();
-    side->net->device_memory()->restore();
+    side->net->device_memory().at(0)->release();
+    side->net->device_memory().at(0)->restore();
   }
   std::jthread other([&] { to.net->resume(); });
   from.net->resume();
@@ -113,6 +113,21 @@ TEST_F(VerbsLinks, GiveASlowReceiverAllTheTimeThatItNeeds) {
   take();
   await([&] { return from.record.credits == 1; });
 }
+
+class VerbsQueuePairs : public VerbsLinks, public testing::WithParamInterface<const char*> {};
+
+TEST_P(VerbsQueuePairs, ThatRunOutNameTheLimitAndWhatToLower) {
+  from.settings.ib_qps_per_connection = 4;
+  stand_in::change(GetParam(), [](stand_in::Device& device) { device.max_qp = 3; });
+  connect();
+  EXPECT_THAT([&] { await_failure(); },
+              ThrowsMessage<Error>(testing::AllOf(HasSubstr(fmt::format("a queue pair on {}:1", GetParam())),
+                                                  HasSubstr("has 3 there, and the device allows 3 (max_qp)"),
+                                                  HasSubstr("lower NCCL_IB_QPS_PER_CONNECTION"))));
+}
+
+INSTANTIATE_TEST_SUITE_P(, VerbsQueuePairs, testing::Values("a0", "b0"),
+                         [](const auto& test) { return test.index == 0 ? "sender" : "receiver"; });
 
 TEST_F(VerbsLinks, RefuseAStepWithoutCredit) {
   connect();

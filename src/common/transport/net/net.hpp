@@ -88,6 +88,8 @@ class Net : Immovable {
  public:
   virtual ~Net() = default;
 
+  // Before meet_peers: the ranks of this host in whose memory the device's writes have been seen to arrive.
+  virtual void trust_neighbours(std::span<const int> /*ranks*/) {}
   // Collective, once all ranks have chosen this network and before any link is opened.
   virtual void meet_peers() {}
 
@@ -121,12 +123,12 @@ class Net : Immovable {
   // The host's NICs that can read and write GPU memory. Init asks, before the proxy starts.
   [[nodiscard]] virtual std::vector<topology::Nic> gpu_direct_nics() const { return {}; }
 
-  // The allocation that holds its slots on the GPU, if any.
-  [[nodiscard]] virtual gpu::Memory* device_memory() const { return nullptr; }
-  // No rank has a call in flight, and that allocation is about to lose its pages. If every link of the job is
-  // `drained`, no slot holds anything of value. It may be repeated.
+  // The allocations that hold its slots on GPUs.
+  [[nodiscard]] virtual std::vector<gpu::Memory*> device_memory() const { return {}; }
+  // No rank has a call in flight, and those allocations are about to lose their pages. If every link of the
+  // job is `drained`, no slot holds anything of value. It may be repeated.
   virtual void suspend(bool /*drained*/) {}
-  // Collective, once the allocation has new pages. The ranks stay in step even if it throws.
+  // Collective, once the allocations have new pages. The ranks stay in step even if it throws.
   virtual void resume() {}
 };
 

@@ -132,7 +132,9 @@ int ibv_close_device(ibv_context* context) {
   return 0;
 }
 
-int ibv_query_device(ibv_context* /*context*/, ibv_device_attr* attributes) {
+int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
+  const std::lock_guard lock(world().mutex);
+  attributes->max_qp = device_of(context).max_qp;
   attributes->phys_port_cnt = 1;
   return 0;
 }
@@ -184,8 +186,13 @@ int ibv_dealloc_pd(ibv_pd* domain) {
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* address, std::size_t bytes, std::uint64_t /*iova*/,
                          unsigned /*access*/) {
   const std::lock_guard lock(world().mutex);
+  stand_in::Device& device = device_of(domain->context);
+  if (device.refuses_memory && device.refuses_memory(address)) {
+    errno = EFAULT;
+    return nullptr;
+  }
   const std::uint32_t key = ++world().last_key;
-  device_of(domain->context).registered_bytes += bytes;
+  device.registered_bytes += bytes;
   return &(world().regions[key] = {domain->context, domain, address, bytes, 0, key, key});
 }
 

@@ -30,6 +30,8 @@ struct Device {
   std::string sysfs_path{};
   bool has_reliable_connections = true;
   bool refuses_gid_table = false;
+  int max_qp = 1 << 17;
+  std::function<bool(const void*)> refuses_memory{};
 
   bool is_up = true;
   bool is_cut = false;                  // beyond the port, which notices nothing
@@ -37,6 +39,7 @@ struct Device {
   bool has_failed = false;
 
   std::uint64_t bytes_sent = 0;
+  const void* last_source = nullptr;  // of those bytes
   std::uint64_t reads = 0;
   std::uint64_t registered_bytes = 0;
 };

@@ -123,6 +123,7 @@ std::optional<ibv_wc_status> deliver(const Pair& pair, const Request& request, P
   } else if (bytes > 0) {
     std::memcpy(at(remote.remote_addr), at(address), bytes);
     device.bytes_sent += bytes;
+    device.last_source = at(address);
   }
   return IBV_WC_SUCCESS;
 }
@@ -247,8 +248,14 @@ void ibv_ack_cq_events(ibv_cq* /*queue*/, unsigned /*count*/) {}
 
 ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* wanted) {
   const std::lock_guard lock(world().mutex);
+  const stand_in::Device& device = stand_in::device_of(domain->context);
   errno = EOPNOTSUPP;
-  if (!stand_in::device_of(domain->context).has_reliable_connections) return nullptr;
+  if (!device.has_reliable_connections) return nullptr;
+  const auto is_here = [&](const auto& entry) {
+    return &stand_in::device_of(entry.second.context) == &device;
+  };
+  errno = ENOMEM;
+  if (std::ranges::count_if(pairs(), is_here) >= device.max_qp) return nullptr;
   static std::uint32_t last_number = 0;
   stand_in::Pair& pair = pairs()[++last_number];
   pair.context = domain->context;

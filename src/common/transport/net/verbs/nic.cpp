@@ -39,6 +39,20 @@ void Nic::fail_to(std::string_view action, int number) const {
   fail(Status::system_error, "NET/IB: cannot {} on {}: {}", action, name_, explain_errno(number));
 }
 
+// All processes draw on the device's limit, so no rank can tell beforehand that it will run out. Drivers do
+// not agree on the error, and use the same for a lack of memory.
+void Nic::fail_to_make_pair(int number) const {
+  ibv_device_attr device{};
+  const bool may_be_full = number == ENOMEM || number == ENOSPC || number == EINVAL;
+  if (!may_be_full || ibv().query_device(context_.get(), &device) != 0) fail_to("make a queue pair", number);
+  fail(
+      Status::system_error,
+      "NET/IB: cannot make a queue pair on {}: {}. This rank has {} there, and the device allows {} (max_qp) "
+      "for all ranks and communicators together. To need fewer, lower NCCL_IB_QPS_PER_CONNECTION, "
+      "NCCL_MAX_NCHANNELS or the number of communicators",
+      name_, explain_errno(number), listeners_.size(), device.max_qp);
+}
+
 void Nic::on_refusal(std::string_view action, int number) {
   if (!has_failed_ && query_port(context_.get(), port().number)) fail_to(action, number);
   has_failed_ = true;

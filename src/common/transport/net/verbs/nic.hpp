@@ -88,6 +88,8 @@ class Nic : Immovable {
 
   // Fails with "cannot `action`", and what errno `number` means.
   [[noreturn]] void fail_to(std::string_view action, int number) const;
+  // The same for a queue pair. If there may be too many, it names the limit.
+  [[noreturn]] void fail_to_make_pair(int number) const;
   // The same for a call that worked before, unless the cause is that the whole device has failed.
   void on_refusal(std::string_view action, int number);
 

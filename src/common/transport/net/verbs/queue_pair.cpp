@@ -58,7 +58,7 @@ QueuePair::QueuePair(Nic& nic, Depths depths, Listener& listener)
     inline_bytes_ = inline_bytes;
     if (pair_) break;
   }
-  if (!pair_) nic.fail_to("make a queue pair", errno);
+  if (!pair_) nic.fail_to_make_pair(errno);
 
   ibv_qp_attr attributes{.qp_state = IBV_QPS_INIT};
   attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;

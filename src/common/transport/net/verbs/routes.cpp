@@ -12,12 +12,6 @@ namespace {
 // Each route costs a link its own queue pairs.
 constexpr std::size_t kMostHomeRoutes = 4;
 
-std::vector<int> rails_in(std::uint64_t set) {
-  std::vector<int> rails;
-  for (; set != 0; set &= set - 1) rails.push_back(std::countr_zero(set));
-  return rails;
-}
-
 Route route(int from, int to) { return {static_cast<std::uint8_t>(from), static_cast<std::uint8_t>(to)}; }
 
 }  // namespace
@@ -26,6 +20,18 @@ std::uint64_t set_of(std::span<const int> rails) {
   std::uint64_t set = 0;
   for (const int rail : rails) set |= std::uint64_t{1} << rail;
   return set;
+}
+
+std::vector<int> rails_in(std::uint64_t set) {
+  std::vector<int> rails;
+  for (; set != 0; set &= set - 1) rails.push_back(std::countr_zero(set));
+  return rails;
+}
+
+// Between hosts with unlike numbers of NICs, the smaller would leave some of the larger's idle.
+bool takes_receivers_rails(const RailUse& sender, const RailUse& receiver) {
+  return sender.rails == receiver.rails && (sender.share & ~receiver.nearest) != 0 &&
+         (receiver.share & ~(sender.nearest | sender.relayed)) == 0;
 }
 
 std::vector<Route> home_routes(const RailUse& sender, const RailUse& receiver, unsigned turn) {

@@ -16,10 +16,17 @@ struct RailUse {
   std::uint64_t share = 0;  // those of the nearest that are this rank's to fill
   std::int32_t rails = 0;
   std::int32_t cross_nic = 0;  // its NCCL_CROSS_NIC
+  std::uint64_t relayed = 0;   // those on which it can send from the memory of a neighbour's GPU
 };
-static_assert(sizeof(RailUse) == 24);
+static_assert(sizeof(RailUse) == 32);
 
 std::uint64_t set_of(std::span<const int> rails);
+std::vector<int> rails_in(std::uint64_t set);
+
+// Whether transfers leave the sender's host on the receiver's rails, so that they need not cross. The
+// receiver then takes the sender's place in the functions below. Collectives need none of this, since the
+// planner keeps them to their rails.
+bool takes_receivers_rails(const RailUse& sender, const RailUse& receiver);
 
 // From a rail of the sender's to one of the receiver's.
 struct Route {

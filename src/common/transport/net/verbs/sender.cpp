@@ -26,12 +26,15 @@ bool precedes(std::uint32_t step, std::uint32_t other) { return static_cast<std:
 
 }  // namespace
 
-Sender::Sender(EndParts parts, SenderCommons& commons, unsigned turn)
-    : VerbsEnd(std::move(parts)),
-      commons_(commons),
-      turn_(turn),
-      homes_(home_routes(own_use(), peer_use(), turn)),
-      steps_(parts_.link.slot_count) {}
+Sender::Sender(EndParts parts, SenderCommons& commons, const RailUse& origin, unsigned turn)
+    : VerbsEnd(std::move(parts)), commons_(commons), turn_(turn), steps_(parts_.link.slot_count) {
+  leave_from(origin);
+}
+
+void Sender::leave_from(const RailUse& origin) {
+  origin_ = origin;
+  homes_ = home_routes(origin_, peer_use(), turn_);
+}
 
 void Sender::give_credit(std::uint32_t /*next_step*/) {
   fail(Status::internal_error, "a sender has no credit to give");
@@ -317,7 +320,7 @@ void Sender::take_detours() {
     }));
   };
   bool is_crossing = false;
-  for (const Route route : detours(own_use(), peer_use(), turn_)) {
+  for (const Route route : detours(origin_, peer_use(), turn_)) {
     // Routes that cross rails are the last resort.
     if (route.crosses() && !std::exchange(is_crossing, true) && count_hopeful() > 0) return;
     if (count_hopeful() >= wanted) return;
@@ -347,7 +350,7 @@ void Sender::give_up_if_hopeless() {
     return;
   const auto has_failed = [&](Route route) { return health_of(route).has_failed_since(since); };
   if (!std::ranges::all_of(homes_, has_failed) ||
-      !std::ranges::all_of(detours(own_use(), peer_use(), turn_), has_failed))
+      !std::ranges::all_of(detours(origin_, peer_use(), turn_), has_failed))
     return;
   fail(trouble_->status(), "{}{}", trouble_->what(),
        has_other_routes() ? fmt::format("; no other port reaches {} either", peer_name()) : "");

@@ -38,8 +38,11 @@ struct SenderCommons {
 
 class Sender final : public VerbsEnd, Outbound::Owner {
  public:
-  // `turn` is that of home_routes.
-  Sender(EndParts parts, SenderCommons& commons, unsigned turn);
+  // `origin` and `turn` are the sender and the turn of home_routes.
+  Sender(EndParts parts, SenderCommons& commons, const RailUse& origin, unsigned turn);
+
+  // Changes its home routes, before it has slots.
+  void leave_from(const RailUse& origin);
 
   void send(std::uint32_t step, const kernels::SlotHeader& header) override;
   void give_credit(std::uint32_t next_step) override;
@@ -69,9 +72,8 @@ class Sender final : public VerbsEnd, Outbound::Owner {
   void on_proved(Outbound& path) override;
   void on_error(Outbound& path, const ibv_wc& completion) override;
 
-  [[nodiscard]] const RailUse& own_use() const { return commons_.rail_uses[parts_.commons.mesh.rank()]; }
   [[nodiscard]] const RailUse& peer_use() const { return commons_.rail_uses[peer()]; }
-  [[nodiscard]] bool has_other_routes() const { return own_use().rails > 1 || peer_use().rails > 1; }
+  [[nodiscard]] bool has_other_routes() const { return origin_.rails > 1 || peer_use().rails > 1; }
   [[nodiscard]] bool is_home(Route route) const;
   [[nodiscard]] bool lacks_credit() const { return sent_ - freed_ == parts_.link.slot_count; }
   [[nodiscard]] bool has_unacknowledged_steps() const;
@@ -95,6 +97,7 @@ class Sender final : public VerbsEnd, Outbound::Owner {
 
   SenderCommons& commons_;
   unsigned turn_;
+  RailUse origin_;
   std::vector<Route> homes_;
   std::list<Outbound> paths_;
   std::vector<Outbound*> carriers_;      // those that take steps now

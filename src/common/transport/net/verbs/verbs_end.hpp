@@ -93,10 +93,12 @@ class VerbsEnd : public NetEnd {
   [[nodiscard]] bootstrap::Bytes address() const final;
   void connect(std::span<const std::byte> address) final;
 
+  [[nodiscard]] const NetLink& link() const { return parts_.link; }
   [[nodiscard]] int peer() const { return parts_.link.id.peer; }
   [[nodiscard]] std::size_t slots_bytes() const {
     return std::size_t{parts_.link.slot_count} * parts_.link.slot_bytes;
   }
+  void set_route(std::string route) { parts_.route = std::move(route); }
   // No path opens before the end has its slots and is connected.
   void take_slots(Piece slots);
   void hear(Note note);

@@ -14,6 +14,7 @@
 #include "transport/net/verbs/gpu_slots.hpp"
 #include "transport/net/verbs/ports.hpp"
 #include "transport/net/verbs/receiver.hpp"
+#include "transport/net/verbs/relays.hpp"
 #include "transport/net/verbs/sender.hpp"
 #include "transport/net/verbs/words.hpp"
 
@@ -32,11 +33,20 @@ struct Layout {
   std::vector<topology::PathKind> distances;  // from the device, by rail
   std::vector<int> nearest;
   std::vector<int> share;
+  std::vector<Relay> relays;
   NetSpeed speed;
 };
 
+// Where the slots of an end lie, and from which rails its link leaves.
+struct Placement {
+  RailUse origin;
+  GpuSlots* slots = nullptr;  // null for host memory
+  std::string route;          // for the log
+};
+
 Layout lay_out(const Context& context, std::vector<Port> ports) {
-  const auto [machine, gpus, place] = surroundings_of(context);
+  const Surroundings surroundings = surroundings_of(context);
+  const auto& [machine, gpus, place] = surroundings;
   for (Port& port : ports) port.pci_id = topology::pci_id_of_nic(machine, port.device);
 
   Layout layout{choose_rails(ports, context.settings)};
@@ -50,6 +60,7 @@ Layout lay_out(const Context& context, std::vector<Port> ports) {
   const std::vector<std::vector<int>> nearest = topology::nearest_nics(machine, gpus, layout.nics);
   layout.nearest = nearest[place];
   layout.share = share_of_rails(nearest, place);
+  layout.relays = find_relays(surroundings, layout.nics, nearest, context.settings);
   layout.speed = speed_of(layout.nics, nearest, place);
   return layout;
 }
@@ -63,6 +74,7 @@ class VerbsNet final : public Net {
         commons_{.mesh = context.mesh,
                  .settings = settings_,
                  .host = HostSlabs(memory::PinnedPool::of(context.device, settings_))},
+        relays_(context, commons_.nics),
         poller_(::epoll_create1(EPOLL_CLOEXEC)) {
     if (!poller_) fail_errno("NET/IB: cannot make the descriptor to wait on");
     watch(senders_.ticker.descriptor());
@@ -87,14 +99,18 @@ class VerbsNet final : public Net {
               text::join(names, ", "), gpu_->is_usable() ? "device" : "pinned host");
   }
 
+  void trust_neighbours(std::span<const int> ranks) override {
+    if (gpu_->is_usable() && device_.nic_may_read) relays_.adopt(layout_.relays, ranks);
+  }
+
   void meet_peers() override {
     const RailUse own{set_of(layout_.nearest), set_of(layout_.share),
                       static_cast<std::int32_t>(layout_.rails.size()),
-                      static_cast<std::int32_t>(settings_.cross_nic)};
+                      static_cast<std::int32_t>(settings_.cross_nic), relays_.rails()};
     senders_.rail_uses = bootstrap::all_gather(commons_.mesh, own);
     for (const RailUse& use : senders_.rail_uses) {
       if (use.share == 0 || use.rails > kMostRails ||
-          kMostRails - std::countl_zero(use.share | use.nearest) > use.rails)
+          kMostRails - std::countl_zero(use.share | use.nearest | use.relayed) > use.rails)
         fail(Status::remote_error, "NET/IB: rank {} sent a malformed list of ports",
              &use - senders_.rail_uses.data());
     }
@@ -103,32 +119,16 @@ class VerbsNet final : public Net {
   [[nodiscard]] NetSpeed speed() const override { return layout_.speed; }
 
   std::unique_ptr<NetEnd> open(const NetLink& link, NetEvents& events) override {
-    const LinkId& id = link.id;
-    const int rank = commons_.mesh.rank();
-    // Small transfers all take stripe 0, so the ranks spread them.
-    const auto turn = static_cast<unsigned>(id.stripe + (id.use == LinkUse::transfers ? rank + id.peer : 0));
-    std::vector<std::string> ports;
-    bool is_direct = gpu_->is_usable() && (device_.nic_may_read || !id.sending);
-    for (const Route route : home_routes(senders_.rail_uses.at(id.sending ? rank : id.peer),
-                                         senders_.rail_uses.at(id.sending ? id.peer : rank), turn)) {
-      const std::size_t rail = id.sending ? route.from : route.to;
-      is_direct = is_direct && wants_gpu_direct(layout_.distances[rail], id.sending, settings_);
-      const std::string name = layout_.rails[rail].port.name();
-      if (std::ranges::count(ports, name) == 0) ports.push_back(name);
-    }
-    const auto knock = [inbox = commons_.inbox] { inbox->knock(); };
-    if (is_direct && !gpu_->reserve(std::size_t{link.slot_count} * link.slot_bytes, knock)) {
-      is_direct = false;
-      log::fallback("NET/IB: rank {} has used up TUTTI_GDR_BYTES, so further links go through host memory",
-                    rank);
-    }
-
-    std::unique_ptr<VerbsEnd> end =
-        make_end({commons_, link, events, static_cast<std::uint32_t>(ends_.size()),
-                  fmt::format("IB/{}{}", text::join(ports, "+"), is_direct ? "/GDRDMA" : "")},
-                 turn);
+    Placement placement = place(link, /*may_relay=*/true);
+    std::unique_ptr<VerbsEnd> end = make_end(
+        {commons_, link, events, static_cast<std::uint32_t>(ends_.size()), std::move(placement.route)},
+        placement.origin);
     ends_.push_back(end.get());
-    is_direct ? awaiting_slots_.push_back(end.get()) : end->take_slots(commons_.host.cut(end->slots_bytes()));
+    if (placement.slots != nullptr) {
+      awaiting_slots_.emplace_back(end.get(), placement.slots);
+    } else {
+      give_slots(*end, nullptr);
+    }
     return end;
   }
 
@@ -158,7 +158,7 @@ class VerbsNet final : public Net {
 
   [[nodiscard]] int descriptor() const override { return poller_.get(); }
 
-  void await_slots() override { gpu_->slab(); }
+  void await_slots() override { static_cast<void>(gpu_slabs()); }
 
   [[nodiscard]] bool is_drained() override {
     return std::ranges::all_of(senders_.by_peer, [](const auto& entry) {
@@ -172,23 +172,25 @@ class VerbsNet final : public Net {
     return gpu_->is_usable() ? layout_.nics : std::vector<topology::Nic>();
   }
 
-  [[nodiscard]] gpu::Memory* device_memory() const override {
-    const Slab* slab = gpu_->slab();
-    return slab != nullptr ? slab->gpu_memory() : nullptr;
+  [[nodiscard]] std::vector<gpu::Memory*> device_memory() const override {
+    std::vector<gpu::Memory*> all;
+    for (const Slab* slab : gpu_slabs()) all.push_back(slab->gpu_memory());
+    return all;
   }
 
   void suspend(bool /*drained*/) override {
-    if (!moves_slots()) return;
+    const std::vector<Slab*> slabs = moving_slabs();
+    if (slabs.empty()) return;
     while (std::ranges::any_of(receivers_, &Receiver::is_flushing)) {
       for (Nic& nic : commons_.nics) nic.poll();
     }
-    gpu_->slab()->deregister();
+    for (Slab* slab : slabs) slab->deregister();
   }
 
   void resume() override {
     FirstError first;
     bootstrap::Writer own_keys;
-    if (moves_slots()) first.attempt([&] { register_again(own_keys); });
+    first.attempt([&] { register_again(own_keys); });
     const std::vector<bootstrap::Bytes> all_keys = commons_.mesh.all_gather(own_keys.take());
     for (const auto& [peer, senders] : senders_.by_peer) {
       std::vector<RenewedKey> keys;
@@ -216,10 +218,68 @@ class VerbsNet final : public Net {
     return nics;
   }
 
-  std::unique_ptr<VerbsEnd> make_end(EndParts parts, unsigned turn) {
+  // Small transfers all take stripe 0, so the ranks spread them.
+  [[nodiscard]] unsigned turn_of(const LinkId& id) const {
+    return id.stripe + (id.use == LinkUse::transfers ? commons_.mesh.rank() + id.peer : 0);
+  }
+
+  // This end's rails, in the order of the link's home routes.
+  [[nodiscard]] std::vector<int> home_rails(const LinkId& id, const RailUse& origin,
+                                            const RailUse& receiver) const {
+    std::vector<int> rails;
+    for (const Route route : home_routes(origin, receiver, turn_of(id))) {
+      const int rail = id.sending ? route.from : route.to;
+      if (std::ranges::count(rails, rail) == 0) rails.push_back(rail);
+    }
+    return rails;
+  }
+
+  [[nodiscard]] std::string name_route(std::span<const int> rails) const {
+    std::vector<std::string> ports;
+    for (const int rail : rails) ports.push_back(layout_.rails[rail].port.name());
+    return "IB/" + text::join(ports, "+");
+  }
+
+  Placement place(const NetLink& link, bool may_relay) {
+    const LinkId& id = link.id;
+    const int rank = commons_.mesh.rank();
+    const RailUse& sender = senders_.rail_uses.at(id.sending ? rank : id.peer);
+    const RailUse& receiver = senders_.rail_uses.at(id.sending ? id.peer : rank);
+    const std::size_t bytes = std::size_t{link.slot_count} * link.slot_bytes;
+    const auto knock = [inbox = commons_.inbox] { inbox->knock(); };
+
+    RailUse origin =
+        id.use == LinkUse::transfers && takes_receivers_rails(sender, receiver) ? receiver : sender;
+    if (id.sending && (origin.share & ~sender.nearest) != 0) {
+      const std::vector<int> rails = home_rails(id, origin, receiver);
+      if (const auto room =
+              may_relay ? relays_.reserve(set_of(rails), turn_of(id), bytes, knock) : std::nullopt) {
+        // If the neighbour's memory fails, the link turns to the rank's own, and cannot wait a second time.
+        gpu_->reserve(0, knock);
+        return {origin, room->slots, fmt::format("{}({})/GDRDMA", name_route(rails), room->rank)};
+      }
+      // A receiver that forbids crossing counts on its own NIC, so that link keeps the rail, from host
+      // memory.
+      if (receiver.cross_nic != 0) origin = sender;
+    }
+
+    const std::vector<int> rails = home_rails(id, origin, receiver);
+    const bool is_direct = gpu_->is_usable() && (device_.nic_may_read || !id.sending) &&
+                           std::ranges::all_of(rails, [&](int rail) {
+                             return wants_gpu_direct(layout_.distances[rail], id.sending, settings_);
+                           });
+    if (is_direct && gpu_->reserve(bytes, knock)) return {origin, gpu_.get(), name_route(rails) + "/GDRDMA"};
+    if (is_direct) {
+      log::fallback("NET/IB: rank {} has used up TUTTI_GDR_BYTES, so further links go through host memory",
+                    rank);
+    }
+    return {origin, nullptr, name_route(rails)};
+  }
+
+  std::unique_ptr<VerbsEnd> make_end(EndParts parts, const RailUse& origin) {
     const LinkId id = parts.link.id;
     if (id.sending) {
-      auto sender = std::make_unique<Sender>(std::move(parts), senders_, turn);
+      auto sender = std::make_unique<Sender>(std::move(parts), senders_, origin, turn_of(id));
       senders_.by_peer[id.peer].push_back(sender.get());
       return sender;
     }
@@ -229,11 +289,25 @@ class VerbsNet final : public Net {
     return receiver;
   }
 
+  void give_slots(VerbsEnd& end, GpuSlots* source) {
+    Slab* slab = source != nullptr ? source->slab() : nullptr;
+    const std::optional<Piece> slots = slab != nullptr ? slab->cut(end.slots_bytes()) : std::nullopt;
+    end.take_slots(slots ? *slots : commons_.host.cut(end.slots_bytes()));
+  }
+
   void hand_out_gpu_slots() {
-    Slab* slab = gpu_->slab();
-    for (VerbsEnd* end : std::exchange(awaiting_slots_, {})) {
-      const std::optional<Piece> slots = slab != nullptr ? slab->cut(end->slots_bytes()) : std::nullopt;
-      end->take_slots(slots ? *slots : commons_.host.cut(end->slots_bytes()));
+    for (auto [end, source] : std::exchange(awaiting_slots_, {})) {
+      if (source->is_pending()) {
+        awaiting_slots_.emplace_back(end, source);
+        continue;
+      }
+      if (source != gpu_.get() && source->has_failed()) {
+        Placement placement = place(end->link(), /*may_relay=*/false);
+        dynamic_cast<Sender&>(*end).leave_from(placement.origin);
+        end->set_route(std::move(placement.route));
+        source = placement.slots;
+      }
+      give_slots(*end, source);
     }
   }
 
@@ -248,18 +322,33 @@ class VerbsNet final : public Net {
     ends_[end]->hear(std::move(note));
   }
 
-  [[nodiscard]] bool moves_slots() const {
-    const gpu::Memory* slots = device_memory();
-    return slots != nullptr && slots->is_releasable();
+  // Waits for those that are pending. Any thread may ask.
+  [[nodiscard]] std::vector<Slab*> gpu_slabs() const {
+    std::vector<Slab*> slabs = {gpu_->slab()};
+    for (GpuSlots* slots : relays_.all_slots()) slabs.push_back(slots->slab());
+    std::erase(slabs, nullptr);
+    return slabs;
+  }
+
+  // Those that get new pages after a suspension.
+  [[nodiscard]] std::vector<Slab*> moving_slabs() const {
+    std::vector<Slab*> slabs = gpu_slabs();
+    std::erase_if(slabs, [](const Slab* slab) { return !slab->gpu_memory()->is_releasable(); });
+    return slabs;
   }
 
   void register_again(bootstrap::Writer& keys) {
-    Slab& slab = *gpu_->slab();
-    const gpu::Memory& slots = *slab.gpu_memory();
-    for (std::uint32_t rail = 0; rail < commons_.nics.size(); ++rail) {
-      if (!slab.was_registered_with(commons_.nics[rail])) continue;
-      keys.put(RenewedKey{reinterpret_cast<std::uintptr_t>(slots.data()), slots.size(),
-                          slab.region(commons_.nics[rail]).rkey, rail});
+    const std::vector<Slab*> slabs = moving_slabs();
+    if (slabs.empty()) return;
+    for (Slab* slab : slabs) {
+      const gpu::Memory& slots = *slab->gpu_memory();
+      for (std::uint32_t rail = 0; rail < commons_.nics.size(); ++rail) {
+        if (!slab->was_registered_with(commons_.nics[rail])) continue;
+        const std::uint32_t key = slab->region(commons_.nics[rail]).rkey;
+        // No peer writes to a relay's slots.
+        if (slab == gpu_->slab())
+          keys.put(RenewedKey{reinterpret_cast<std::uintptr_t>(slots.data()), slots.size(), key, rail});
+      }
     }
     for (VerbsEnd* end : ends_) end->renew_regions();
   }
@@ -293,9 +382,10 @@ class VerbsNet final : public Net {
   Commons commons_;
   SenderCommons senders_;
   std::unique_ptr<GpuSlots> gpu_;
+  Relays relays_;
   std::vector<VerbsEnd*> ends_;
   std::vector<Receiver*> receivers_;
-  std::vector<VerbsEnd*> awaiting_slots_;
+  std::vector<std::pair<VerbsEnd*, GpuSlots*>> awaiting_slots_;
   Descriptor poller_;
   Clock::time_point next_look_;
 };
