@@ -130,7 +130,7 @@
   X(std::int64_t, net_gdr_read, -1, Integer(-1, 1),                                                          \
     nccl("NET_GDR_READ"), "Use GPUDirect RDMA for sending too. -1 chooses.")                                 \
   X(std::int64_t, gdr_bytes, 192 << 20, Bytes(0, kUnbounded),                                                \
-    own("GDR_BYTES"), "The GPU memory that a communicator takes once it uses GPUDirect RDMA.")               \
+    own("GDR_BYTES"), "A communicator's GPU memory for GPUDirect RDMA. Relays take up to as much again.")    \
   X(bool, pxn_disable, false, Switch(),                                                                      \
     nccl("PXN_DISABLE"), "Relay no send through the GPU that is on its receiver's rail.")                    \
   X(std::int64_t, p2p_pxn_level, 2, Integer(0, 2),                                                           \

@@ -61,14 +61,14 @@ class Relayed : public testing::TestWithParam<gpu::Vendor> {
   }
 
   // Collective. From rank 0 to rank 3, with other bytes each time.
-  static void send_across(Team& team, Caller& caller, int value) {
+  static void send_across(Team& team, Caller& caller, int value, std::size_t count = kRelayedCount) {
     std::ranges::fill(caller.input.image, static_cast<std::byte>(value));
     caller.self.arena.upload();
     team.settle();
-    if (caller.rank == 0) caller.send(kRelayedCount, 3);
-    if (caller.rank == 3) caller.receive(kRelayedCount, 0);
+    if (caller.rank == 0) caller.send(count, 3);
+    if (caller.rank == 3) caller.receive(count, 0);
     team.settle();
-    if (caller.rank == 3) caller.expect_output(kRelayedCount, value);
+    if (caller.rank == 3) caller.expect_output(count, value);
   }
 
   static bool lies_on(int ordinal, const void* address) {
@@ -131,6 +131,23 @@ TEST_P(Relayed, AnAllToAllKeepsToRailsThatAreApartAndNeedsNoRelayToStay) {
   EXPECT_FALSE(outcome.logged("takes other ports"));
 }
 
+// The send takes four links of 2 MiB.
+TEST_P(Relayed, SlotsGrowUpToTheBudgetAndFurtherLinksCrossRails) {
+  const Environment environment = {{"NCCL_MIN_NCHANNELS", "8"},
+                                   {"NCCL_MAX_NCHANNELS", "8"},
+                                   {"NCCL_BUFFSIZE", "2M"},
+                                   {"TUTTI_GDR_BYTES", "7M"}};
+  const Outcome outcome = run_on(Rails::connected, environment, [](Team& team, Caller& caller) {
+    send_across(team, caller, 1, kBufferBytes / 4);
+    const stand_in::Device relayed = stand_in::look_at("mlx5_1");
+    const stand_in::Device crossed = stand_in::look_at("mlx5_0");
+    EXPECT_EQ(std::tuple(relayed.bytes_sent, crossed.bytes_sent),
+              std::tuple(kBufferBytes / 4 * 3, kBufferBytes / 4));
+    EXPECT_TRUE(lies_on(1, relayed.last_source) && lies_on(0, crossed.last_source));
+  });
+  EXPECT_TRUE(outcome.logged("has used up its part of TUTTI_GDR_BYTES on the GPU of rank 1"));
+}
+
 TEST_P(Relayed, SendsCrossRailsWhereWritesToPeersAreLost) {
   run_on(Rails::connected, {{"SIMULATED_FAULTS", "lost-peer-writes"}}, [](Team& team, Caller& caller) {
     send_across(team, caller, 1);
@@ -154,6 +171,8 @@ TEST_P(Relayed, SendsDoWithoutANicThatRefusesTheRelaysMemory) {
           EXPECT_FALSE(lies_on(0, nic.last_source) || lies_on(1, nic.last_source));
         });
     EXPECT_TRUE(outcome.logged("relays no further sends"));
+    EXPECT_TRUE(
+        outcome.logged(may_cross ? "via NET/IB/mlx5_0:1/GDRDMA after all" : "via NET/IB/mlx5_1:1 after all"));
   }
 }
 

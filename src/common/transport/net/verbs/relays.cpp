@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <string>
+#include <utility>
 
 #include "base/fallback.hpp"
 #include "transport/net/verbs/routes.hpp"

@@ -258,8 +258,7 @@ class VerbsNet final : public Net {
         gpu_->reserve(0, knock);
         return {origin, room->slots, fmt::format("{}({})/GDRDMA", name_route(rails), room->rank)};
       }
-      // A receiver that forbids crossing counts on its own NIC, so that link keeps the rail, from host
-      // memory.
+      // A receiver that forbids crossing counts on its own NIC, which host memory can still feed.
       if (receiver.cross_nic != 0) origin = sender;
     }
 
@@ -304,6 +303,9 @@ class VerbsNet final : public Net {
       if (source != gpu_.get() && source->has_failed()) {
         Placement placement = place(end->link(), /*may_relay=*/false);
         dynamic_cast<Sender&>(*end).leave_from(placement.origin);
+        // The link may have been announced with its relay.
+        log::info(log::Subsystem::net, "NET/IB: a link {} -> {} goes via NET/{} after all",
+                  commons_.mesh.rank(), end->peer(), placement.route);
         end->set_route(std::move(placement.route));
         source = placement.slots;
       }
