@@ -31,6 +31,18 @@ TUTTI_INLINE float exact_scale(const ReduceCopyArgs& args) {
   return args.divides() ? bit_cast<float>((127 - lowest_bit(args.ranks)) << 23) : 1;
 }
 
+// Returns `value`, in a way that depends on the addresses. A warp has only six counters for its pending
+// loads. If a read of an address shared one with an earlier load of data, the loads after it would wait for
+// that.
+template <int Count>
+TUTTI_INLINE int once_addresses_are_read(int value, const Operand (&sources)[Count],
+                                         const ReduceCopyArgs& args) {
+  std::uint32_t bits = 0;
+  unrolled<Count>([&](int s) { bits |= low_bits(sources[s].address); });
+  const auto zero = static_cast<std::uint32_t>(args.sources) >> 16;
+  return value | static_cast<int>(bits & zero);
+}
+
 // The loads of `Batch` sources are in flight together. Unless it `Loops`, there are no more sources than
 // that, so no total outlives its pack, and an average is over a power of two, whose reciprocal is exact.
 template <class Format, int Batch, bool Loops>
@@ -53,9 +65,11 @@ TUTTI_INLINE void sum_packs(Team team, Operands operands, const ReduceCopyArgs& 
     int first = 0;
     do {
       Tile tiles[Batch];
+      if constexpr (Loops) unrolled<Batch>([&](int s) { sources[s] = operands.sources[first + s]; });
+      const int limit = Loops ? once_addresses_are_read(left, sources, args) : left;
       unrolled<Batch>([&](int s) {
-        tiles[s].template load_aligned<!Loops>(Loops ? operands.sources[first + s] : sources[s], at,
-                                               first + s < args.sources ? left : 0, kNothing);
+        tiles[s].template load_aligned<!Loops>(sources[s], at, first + s < args.sources ? limit : 0,
+                                               kNothing);
       });
       unrolled<kElements>([&](int i) {
         unrolled<Batch>([&](int s) { totals[i] = Format::add(totals[i], Format::widen(tiles[s].get(i))); });
