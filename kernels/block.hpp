@@ -130,7 +130,7 @@ struct Block {
   // A graph may name a window that has been closed since.
   [[nodiscard]] TUTTI_INLINE bool can_offer(Reach reach) const {
     return !is_window(reach) ? reach != kUnreachable
-                             : load_word(&tables.windows[reach - kFirstWindow][rank]) == 0;
+                             : load_word(&tables.windows[reach - kFirstWindow][own_window_word(rank)]) == 0;
   }
 
   // The address at which `peer` sees one of this rank's buffers.

@@ -28,8 +28,11 @@ TUTTI_INLINE Outcome run_collective(Block& block, const Work& work, int stripe) 
   }
   if (!TUTTI_ON_GPU && work.algorithm == Algorithm::one_shot_simple)
     return OneShot<ShotsInOutboxes>(block, work, stripe).run();
-  return uses_ll(work.algorithm) ? OneShot<ShotsAsPackets>(block, work, stripe).run()
-                                 : Steps(block, work, stripe).run();
+  if (uses_ll(work.algorithm)) return OneShot<ShotsAsPackets>(block, work, stripe).run();
+  if constexpr (Bulk && kHasWindows) {
+    if ((work.input_reach | work.output_reach) != kUnreachable) return Steps<true>(block, work, stripe).run();
+  }
+  return Steps<false>(block, work, stripe).run();
 }
 
 // Fills this block's shares of the output with NaNs, so that a failed call cannot pass as finished.

@@ -2,7 +2,8 @@
 // direction. The block serves whichever queues are ready, so transfers cannot block each other in any order
 // in which the peers post theirs.
 //
-// A sender whose buffer the receiver can reach offers that instead of filling slots.
+// A sender whose buffer the receiver can reach offers that instead of filling slots. With zero copy on a
+// network the slices still take their steps, but either end may use its buffer in the slot's place.
 #pragma once
 
 #include <cstddef>
@@ -33,10 +34,14 @@ class Transfers {
       const bool is_fresh = block_.state.phase == kBeforeTransfers;
       go_to(q, is_fresh ? 0 : link.transfer);
       if (!is_fresh) link.offset = offset;
+      if (is_fresh) offer_to_network(q);
     });
     const Outcome outcome = serve_queues();
     block_.queue.drain();
     if (outcome == Outcome::failed) withdraw();
+    each_lane(outcome != Outcome::yielded ? linked_ : 0, [&](int q) {
+      if (queue_at(q).shows_buffers) take_back_buffers(links_[q], outcome == Outcome::failed);
+    });
     each_lane(linked_, [&](int q) { block_.tables.links[table_index(q)] = links_[q]; });
     return outcome;
   }
@@ -55,7 +60,9 @@ class Transfers {
     Operand from;
     Operand to;
     std::uint64_t bytes;
-    bool is_offer;
+    enum Way : std::uint8_t { in_slot, offered, skips_slot } way;
+
+    [[nodiscard]] TUTTI_INLINE bool is_offer() const { return way == offered; }
   };
 
   // As a link's offset: the sender has offered its share, and waits until the receiver has read it.
@@ -102,8 +109,9 @@ class Transfers {
             as_packets =
                 lanes_where(ready, [&](int q) { return (slices_[q].from.flag | slices_[q].to.flag) != 0; });
             ready &= ~lacking_packets(block_.queue.packet_runs(), as_packets & ~sending_, [&](int q) {
-              return PacketRun{slices_[q].from.address, links_[q].step,
-                               static_cast<std::uint32_t>(slices_[q].bytes)};
+              return PacketRun{
+                  slices_[q].from.address, links_[q].step,
+                  may_pass_packets(links_[q]) ? static_cast<std::uint32_t>(slices_[q].bytes) : 0};
             });
             if (ready != 0 || is_fresh) return true;
             has_ended = lanes_where(linked_, [&](int q) { return !has_finished(q); }) == 0;
@@ -151,7 +159,8 @@ class Transfers {
       const int span = lanes_before(lanes, q);
       task.sources[span] = slice.from;
       task.destinations[span] = slice.to;
-      task.bytes[span] = slice.bytes;
+      task.bytes[span] = slice.way == Slice::skips_slot ? 0 : slice.bytes;
+      if (sends && slice.way == Slice::skips_slot) send_from(links_[q], slice.from.address);
       task.signals[q] = sends ? Signal::of(header_of(links_[q]), header_for(q), links_[q].step)
                               : Signal::of(links_[q].end.credit, credit_for(links_[q].step + 1));
     });
@@ -169,7 +178,7 @@ class Transfers {
       longest = task.bytes[span] > longest ? task.bytes[span] : longest;
     // The control warp itself returns the credit for these.
     const LaneMask checked =
-        lanes_where(lanes & ~sending_, [&](int q) { return slices_[q].is_offer || needs_wipe(links_[q]); });
+        lanes_where(lanes & ~sending_, [&](int q) { return slices_[q].is_offer() || needs_wipe(links_[q]); });
     block_.submit({.args = {.has_packets = has_packets},
                    .longest = longest,
                    .signals = lanes & ~checked,
@@ -187,8 +196,10 @@ class Transfers {
       LinkState& link = links_[q];
       ++link.step;
       link.cached_credit -= sends ? 1 : 0;
-      link.offset = sends && slices_[q].is_offer ? kAwaitingRead : link.offset + slices_[q].bytes;
-      if (link.offset == share(queues_[q], *transfers_[q]).bytes) go_to(q, link.transfer + 1);
+      link.offset = sends && slices_[q].is_offer() ? kAwaitingRead : link.offset + slices_[q].bytes;
+      if (link.offset != share(queues_[q], *transfers_[q]).bytes) return;
+      go_to(q, link.transfer + 1);
+      offer_to_network(q);
     });
   }
 
@@ -242,6 +253,20 @@ class Transfers {
     transfers_[q] = &transfer_at(queue, least<std::uint32_t>(i, queue.transfers - 1));
   }
 
+  // At the start of a receive. A link's first one may come before its connection, and then takes slots.
+  TUTTI_INLINE void offer_to_network(int q) const {
+    const LinkState& link = links_[q];
+    const Transfer& transfer = *transfers_[q];
+    if (!link.end.has(LinkEnd::zero_copy) || is_sending(q) || !has_transfer(q) ||
+        !block_.can_offer(transfer.reach))
+      return;
+    const Range range = share(queues_[q], transfer);
+    // Any steps beyond this limit take slots too.
+    const auto reached = static_cast<std::uint32_t>(least<std::uint64_t>(range.bytes, 1U << 31));
+    offer_buffer(link, {hash_of(q), divide_up(reached, link.end.slot_bytes),
+                        address_of(transfer.data + range.output), range.bytes});
+  }
+
   // Returns whether the queue has a slice to submit, and fills that in.
   TUTTI_INLINE bool poll(int q) {
     LinkState& link = links_[q];
@@ -259,15 +284,21 @@ class Transfers {
       if (!has_cached_credit(link)) return false;
       const std::uint64_t bytes = least<std::uint64_t>(
           rest.bytes, transfer.ll_only && link.end.ll_bytes > 0 ? link.end.ll_bytes : link.end.slot_bytes);
-      const bool offers = !fits_ll(link, bytes) && block_.can_offer(transfer.reach);
-      slices_[q] = {buffer, operand_of(link, bytes), offers ? 0 : bytes, offers};
+      const bool is_reached = !fits_ll(link, bytes) && block_.can_offer(transfer.reach);
+      const bool offers = is_reached && !link.end.has(LinkEnd::proxied);
+      slices_[q] = {buffer, operand_of(link, bytes), offers ? 0 : bytes,
+                    offers                                           ? Slice::offered
+                    : is_reached && link.end.has(LinkEnd::zero_copy) ? Slice::skips_slot
+                                                                     : Slice::in_slot};
       return true;
     }
     SlotHeader header;
     if (!has_slot(link, header) || !matches(q, header)) return false;
     const bool is_offer = header.bytes == kOffered;
-    slices_[q] = is_offer ? Slice{plain(as_pointer(header.address)), plain(buffer.address), rest.bytes, true}
-                          : Slice{operand_of(link, header.bytes), buffer, header.bytes, false};
+    slices_[q] =
+        is_offer ? Slice{plain(as_pointer(header.address)), plain(buffer.address), rest.bytes, Slice::offered}
+                 : Slice{operand_of(link, header.bytes), buffer, header.bytes,
+                         is_in_buffer(link, header) ? Slice::skips_slot : Slice::in_slot};
     if (transfer.marks != 0 && !has_been_read(transfer.marks, rest.output, rest.output + slices_[q].bytes))
       return false;
     check_types(block_.memory, table_index(q), header.label, transfer.label);
@@ -276,8 +307,9 @@ class Transfers {
 
   [[nodiscard]] TUTTI_INLINE SlotHeader header_for(int q) const {
     const Slice& slice = slices_[q];
-    if (!slice.is_offer)
-      return {hash_of(q), static_cast<std::uint32_t>(slice.bytes), transfers_[q]->label, 0};
+    if (!slice.is_offer())
+      return {hash_of(q), static_cast<std::uint32_t>(slice.bytes), transfers_[q]->label,
+              place_in_buffer(links_[q], links_[q].offset)};
     return {hash_of(q), kOffered, transfers_[q]->label,
             block_.address_for(queues_[q].peer, slice.from.address, transfers_[q]->reach)};
   }

@@ -4,6 +4,10 @@
 // A result for all peers of a host may be multicast. It then lies in the sender's queue of MulticastSlots,
 // and each link carries only a header that says where. Credit on all those links shows that such a slot is
 // free.
+//
+// With zero copy on a network, a step is sent from the buffer in which it lies anyway, and a result may
+// arrive in the output. The host allows only buffers whose slices keep their contents until the peers have
+// them.
 #pragma once
 
 #include <cstddef>
@@ -27,6 +31,8 @@ TUTTI_INLINE const Step* steps_of(const Schedule& schedule, int route) {
 // The values of ChannelState::phase.
 enum StepPhase : std::uint8_t { kBeforeSteps, kInSteps };
 
+// Without `Shows` it leaves out zero copy, whose tests would slow the other calls by a tenth.
+template <bool Shows>
 class Steps {
  public:
   TUTTI_INLINE Steps(Block& block, const Work& work, int stripe)
@@ -55,18 +61,29 @@ class Steps {
             if (!has_move) return undeparted();
             if (prepared_place != block_.queue.next_place()) {
               if (const LaneMask ends = unconnected(move); ends != 0) return ends;
-              prepare(move);
+              prepare(move.anew());
               prepared_place = block_.queue.next_place();
             }
-            return missing(move);
+            const LaneMask ends = missing(move);
+            if (ends != 0 || has_expected_place(move)) return ends;
+            prepared_place = -1;
+            return LaneMask{move.step.receives};
           },
           [&](int end) { return wait_of(end); });
       if (!has_move || outcome != Outcome::done) break;
-      submit(move);
+      submit(move.anew());
     }
     block_.queue.drain();
     block_.state.cursor = at.packed();
-    each_lane(ends_, [&](int end) { block_.tables.links[table_index(end)] = links_[end]; });
+    if (Shows && outcome != Outcome::yielded)
+      each_lane(ends_, [&](int end) { take_back_buffers(links_[end], outcome == Outcome::failed); });
+    // The other fields would take registers all along.
+    each_lane(ends_, [&](int end) {
+      LinkState& stored = block_.tables.links[table_index(end)];
+      stored.end = links_[end].end;
+      stored.step = links_[end].step;
+      stored.cached_credit = links_[end].cached_credit;
+    });
     return outcome;
   }
 
@@ -77,6 +94,15 @@ class Steps {
     Range range;
 
     [[nodiscard]] TUTTI_INLINE bool has(Step::Flag flag) const { return (step.flags & flag) != 0; }
+    // What follows from a copy is not worked out ahead of a wait, where it would take registers.
+    [[nodiscard]] TUTTI_INLINE Move anew() const {
+      Move copy = *this;
+      if (!Shows) return copy;
+      copy.step.flags = opaque(step.flags);
+      copy.step.receives = opaque(step.receives);
+      copy.step.sends = opaque(step.sends);
+      return copy;
+    }
   };
 
   TUTTI_INLINE static bool is_sending(int end) { return end >= kLinkRoles; }
@@ -110,7 +136,28 @@ class Steps {
 
   [[nodiscard]] TUTTI_INLINE SlotHeader header_for(int end, const Move& move, std::uint32_t vote) const {
     const bool is_multicast = (multicast_ends(move) >> end & 1) != 0;
-    return {block_.state.hash, bytes_on(end, move), vote, is_multicast ? multicast_offset() + 1 : 0};
+    return {block_.state.hash, bytes_on(end, move), vote,
+            is_multicast              ? multicast_offset() + 1
+            : move.has(Step::partial) ? 0
+                                      : place_in_buffer(links_[end], move.range.output)};
+  }
+
+  // The buffer from which a network can take what the move sends, if any. The host has made sure that a
+  // partial result of the input alone has the input's bits.
+  [[nodiscard]] TUTTI_INLINE const std::byte* source_of(const Move& move) const {
+    if (!Shows) return nullptr;
+    if ((shown_ & Step::reads_input) != 0 && move.step.receives == 0) return work_.input + move.range.input;
+    return (shown_ & move.step.flags & Step::writes_output) != 0 ? work_.output + move.range.output : nullptr;
+  }
+
+  // A move is prepared for its data to arrive as the last result on its link did: in the slot or in the
+  // output.
+  [[nodiscard]] TUTTI_INLINE bool has_expected_place(const Move& move) {
+    if (!Shows || move.has(Step::reduces)) return true;
+    const LaneMask changed = lanes_where(move.step.receives, [&](int end) { return is_in_output_[end]; }) ^
+                             (in_output_ & move.step.receives);
+    in_output_ ^= changed;
+    return changed == 0;
   }
 
   TUTTI_INLINE void begin() {
@@ -118,6 +165,12 @@ class Steps {
     // A rank that receives nothing may finish before a peer finds that their calls differ.
     if (stripe_ == 0 && (has_root(work_.collective) || work_.bytes == 0)) block_.record(work_);
     if (proposal_ != 0) on_one_lane([&] { store_word(&block_.memory.agreed, 1); });
+    if (!Shows || (shown_ & Step::writes_output) == 0) return;
+    const std::uint64_t bytes = work_.bytes * (work_.collective == Collective::all_gather ? block_.ranks : 1);
+    each_lane(ends_ & first_lanes(kLinkRoles), [&](int end) {
+      if (links_[end].end.has(LinkEnd::zero_copy))
+        offer_buffer(links_[end], {block_.state.hash, kWholeCall, address_of(work_.output), bytes});
+    });
   }
 
   [[nodiscard]] TUTTI_INLINE LaneMask unconnected(const Move& move) {
@@ -134,6 +187,7 @@ class Steps {
       SlotHeader header;
       if (!has_slot(links_[end], header)) return true;
       is_other_call_[end] = header.hash != block_.state.hash;
+      if (Shows) is_in_output_[end] = is_in_buffer(links_[end], header);
       if (may_multicast() && header.address != 0 && (copies_.roles >> end & 1) != 0 && !is_other_call_[end])
         block_.queue.claim().sources[0] = plain(copies_.own + header.address - 1);
       if (proposal_ != 0 && !is_other_call_[end] && header.label != proposal_)
@@ -141,7 +195,7 @@ class Steps {
       return is_other_call_[end];
     });
     if (unready != 0) return unready;
-    return lacking_packets(block_.queue.packet_runs(), as_packets_ & move.step.receives, [&](int end) {
+    return lacking_packets(block_.queue.packet_runs(), awaited_packets_, [&](int end) {
       return PacketRun{packets_of(links_[end]), links_[end].step, bytes_on(end, move)};
     });
   }
@@ -149,7 +203,7 @@ class Steps {
   [[nodiscard]] TUTTI_INLINE LaneMask undeparted() {
     return lanes_where(ends_ >> kLinkRoles << kLinkRoles, [&](int end) {
       is_other_call_[end] = false;
-      return links_[end].end.slot_count != 0 && !has_departed(links_[end]);
+      return !has_departed(links_[end]);
     });
   }
 
@@ -167,12 +221,19 @@ class Steps {
     const LaneMask sending = sending_ends(move.step);
     const int inputs = move.has(Step::reads_input) ? 1 : 0;
     const int own_sources = inputs + (move.has(Step::reads_partials) ? 1 : 0);
-    const LaneMask by_link = sending & ~multicast_ends(move);
-    const int multicasts = by_link != sending ? 1 : 0;
-    const int outputs = move.has(Step::writes_output) ? 1 : 0;
+    const LaneMask from_buffer = source_of(move) == nullptr ? 0 : lanes_where(sending, [&](int end) {
+      return can_skip_slot(links_[end], move.range.bytes);
+    });
+    const LaneMask by_link = sending & ~multicast_ends(move) & ~from_buffer;
+    const int multicasts = multicast_ends(move) != 0 ? 1 : 0;
     const std::byte* input = work_.input + move.range.input;
     std::byte* output =
         work_.output + (move.has(Step::partial) ? as_partials(move.range.output) : move.range.output);
+    const bool is_there =
+        Shows && !move.has(Step::reduces) && (inputs > 0 ? input == output : (in_output_ & receiving) != 0);
+    const int outputs = move.has(Step::writes_output) && !is_there ? 1 : 0;
+    const int destinations = multicasts + outputs + bit_count(by_link);
+    const std::uint64_t moved = !Shows || destinations > 0 ? move.range.bytes : 0;
     // In place, an earlier task may still be reading what this one replaces.
     if (outputs > 0) {
       each_bit(
@@ -190,26 +251,29 @@ class Steps {
       if (multicasts > 0) task.destinations[0] = multicast(copies_.all + multicast_offset());
       if (outputs > 0) task.destinations[multicasts] = plain(output, is_long_ && !move.has(Step::partial));
       task.scalars[0] = scalar_of(work_);
-      task.bytes[0] = move.range.bytes;
+      task.bytes[0] = moved;
     });
     each_lane(receiving | sending, [&](int end) {
       const LinkState& link = links_[end];
       const std::uint32_t bytes = bytes_on(end, move);
       if (is_sending(end)) {
-        if (multicasts == 0 || (by_link >> end & 1) != 0)
+        if (by_link == sending || (by_link >> end & 1) != 0)
           task.destinations[multicasts + outputs + lanes_before(by_link, end)] = operand_of(link, bytes);
         task.signals[end] = Signal::of(header_of(link), header_for(end, move, 0), link.step);
       } else {
-        task.sources[own_sources + lanes_before(receiving, end)] = operand_of(link, bytes);
+        task.sources[own_sources + lanes_before(receiving, end)] =
+            is_there ? plain(output) : operand_of(link, bytes);
         task.signals[end] = Signal::of(link.end.credit, credit_for(link.step + 1));
       }
     });
-    as_packets_ =
+    const LaneMask as_packets =
         lanes_where(receiving | sending, [&](int end) { return fits_ll(links_[end], bytes_on(end, move)); });
+    awaited_packets_ =
+        lanes_where(as_packets & receiving, [&](int end) { return may_pass_packets(links_[end]); });
     to_wipe_ = lanes_where(receiving, [&](int end) { return needs_wipe(links_[end]); });
     block_.queue.describe({.args = {.sources = own_sources + bit_count(receiving),
-                                    .destinations = multicasts + outputs + bit_count(by_link),
-                                    .has_packets = as_packets_ != 0,
+                                    .destinations = destinations,
+                                    .has_packets = as_packets != 0,
                                     .reduces = move.has(Step::reduces),
                                     .type = work_.type,
                                     .op = work_.op,
@@ -217,9 +281,9 @@ class Steps {
                                     .is_partial = move.has(Step::partial),
                                     .is_wide = schedule_.wide,
                                     .ranks = static_cast<std::uint32_t>(block_.ranks)},
-                           .longest = move.range.bytes,
+                           .longest = moved,
                            .signals = (receiving & ~to_wipe_) | sending,
-                           .fences = (sending & ~as_packets_) != 0,
+                           .fences = (sending & ~as_packets) != 0,
                            .is_aliased = multicasts > 0});
   }
 
@@ -229,6 +293,11 @@ class Steps {
       each_lane(sending_ends(move.step), [&](int end) {
         const std::uint32_t vote = load_word(&block_.memory.agreed) != 0 ? proposal_ : 0;
         block_.queue.claim().signals[end].data = bit_cast<HeaderData>(header_for(end, move, vote));
+      });
+    }
+    if (const std::byte* source = source_of(move)) {
+      each_lane(sending_ends(move.step), [&](int end) {
+        if (can_skip_slot(links_[end], move.range.bytes)) send_from(links_[end], source);
       });
     }
     block_.queue.submit();
@@ -256,9 +325,17 @@ class Steps {
   // Each rank's result depends on all ranks, so all come to the same verdict.
   const std::uint32_t proposal_ = block_.channel == 0 ? block_.part.proposal : 0;
   const LaneMask ends_ = schedule_.ends;
-  // Of the prepared move: the ends that use the LL protocol, and those whose flags are due to be cleared.
-  LaneMask as_packets_ = 0;
+  // The buffers that the network may use, as the flags of the steps that use them.
+  const unsigned shown_ = !Shows ? 0
+                                 : (block_.can_offer(work_.input_reach) ? Step::reads_input : 0) |
+                                       (block_.can_offer(work_.output_reach) ? Step::writes_output : 0);
+  // Of the prepared move: the ends whose packets may come after their header, and those whose flags are due
+  // to be cleared.
+  LaneMask awaited_packets_ = 0;
   LaneMask to_wipe_ = 0;
+  // Whether an end's result is expected in the output, and whether it has come there.
+  LaneMask in_output_ = 0;
+  PerLane<bool> is_in_output_;
   PerLane<LinkState> links_;
   PerLane<bool> is_other_call_;
   PerLane<const std::byte*> inputs_;  // that the latest task in each place of the queue reads

@@ -12,7 +12,7 @@
 #include "kernels/fast_paths/ll_batch.hpp"
 #include "kernels/fast_paths/p2p_fast.hpp"
 #include "kernels/fast_paths/p2p_ll.hpp"
-#include "kernels/fast_paths/ring_ll.hpp"
+#include "kernels/fast_paths/steps_ll.hpp"
 
 namespace tutti::kernels {
 
@@ -20,6 +20,7 @@ namespace tutti::kernels {
 union FastPathMemory {
   PeerSpans spans[2];
   P2pShare shares[kMaxPeers];
+  StepsLLMemory steps;
 };
 
 TUTTI_INLINE void move_word(const WordMove& move) {
@@ -68,9 +69,10 @@ TUTTI_INLINE bool try_fast_path(const Threads& threads, FastPathMemory& memory, 
     done = threads.all(sequence.has_failed == 0) &&
            run_ll_batch(threads, memory.spans, *reinterpret_cast<const ShotProgram*>(nearby), channel, state,
                         start);
-  } else if (path == FastPath::ring_ll) {
+  } else if (path == FastPath::steps_ll) {
     tally = part.state->sequences[part.first_channel + start.block].tally;
-    done = run_ring_ll(threads, *reinterpret_cast<const RingLLProgram*>(program), start.block);
+    done =
+        run_steps_ll(threads, memory.steps, *reinterpret_cast<const StepsLLProgram*>(program), start.block);
   } else if (path == FastPath::chores) {
     run_chores(threads, *reinterpret_cast<const ChoreProgram*>(program));
   } else {

@@ -165,7 +165,8 @@ class P2pFast {
     LinkState& link = share.link;
     const bool looks = share.role == P2pShare::sends && link.cached_credit == 0;
     const std::uint64_t credit = looks ? load_word(link.end.credit) : 0;
-    bool arrived = true;
+    // The process may exit as soon as the call has finished.
+    bool arrived = share.role != P2pShare::sends || has_departed(link);
     if (share.role == P2pShare::receives) {
       const SlotHeader expected = header_for(share);
       SlotHeader header;

@@ -44,7 +44,9 @@ TUTTI_INLINE bool run_p2p_ll(const Threads& threads, const P2pLLProgram& program
       if (is_last) post(header_of(sender), SlotHeader{hash_of(out), out.bytes, out.label, 0}, sender.step);
       sent = true;
     }
-    if (in.bytes == 0) return sent;
+    // The process may exit as soon as the call has finished.
+    const bool is_out = sent && (out.bytes == 0 || !is_last || has_departed(sender, 1));
+    if (in.bytes == 0) return is_out;
     bool announced = true;
     if (is_last) {
       SlotHeader header;
@@ -54,7 +56,7 @@ TUTTI_INLINE bool run_p2p_ll(const Threads& threads, const P2pLLProgram& program
     }
     return receive_packets<kDepth>(team, in.data, packets_of(receiver), static_cast<int>(in.bytes),
                                    receiver.step) &&
-           announced && sent;
+           announced && is_out;
   });
   if (!done || !is_last) return done;
   if (out.bytes > 0) {

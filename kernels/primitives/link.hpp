@@ -61,12 +61,15 @@ TUTTI_INLINE bool has_cached_credit(LinkState& link) {
   return link.cached_credit > 0;
 }
 
-// Whether all that the sender has announced will arrive even if its process exits now.
-TUTTI_INLINE bool has_departed(const LinkState& link) {
-  if (link.end.ll_bytes != 0) return true;
-  const std::uint64_t departed = load_word(link.end.credit + kDepartedWord);
-  return departed == 0 || departed == credit_for(link.step);
+// Whether all that the sender has announced will arrive even if its process exits now. That includes some
+// steps that it has yet to count.
+TUTTI_INLINE bool has_departed(const LinkState& link, std::uint32_t uncounted = 0) {
+  return !link.end.has(LinkEnd::proxied) ||
+         load_word(link.end.credit + kDepartedWord) == credit_for(link.step + uncounted);
 }
+
+// Whether a header may come before its packets. A proxy writes it last.
+TUTTI_INLINE bool may_pass_packets(const LinkState& link) { return !link.end.has(LinkEnd::proxied); }
 
 TUTTI_INLINE bool has_slot(const LinkState& link, SlotHeader& header) {
   return read<true>(header_of(link), header, link.step);
@@ -78,6 +81,45 @@ TUTTI_INLINE bool needs_wipe(const LinkState& link) { return is_wipe_due(link.st
 TUTTI_INLINE void free_slot(const LinkState& link) {
   if (needs_wipe(link)) wipe({0, 1}, packets_of(link), packet_bytes(link));
   store_word(link.end.credit, credit_for(link.step + 1));
+}
+
+// The rest is for zero copy on a network.
+
+TUTTI_INLINE bool can_skip_slot(const LinkState& link, std::uint64_t bytes) {
+  return link.end.has(LinkEnd::zero_copy) && !fits_ll(link, bytes);
+}
+
+// The sender has credit. The fence before the step's header covers this too.
+TUTTI_INLINE void send_from(const LinkState& link, const std::byte* buffer) {
+  store_word(&header_of(link).source, address_of(buffer));
+}
+
+// The SlotHeader::address of a step that belongs at this offset of the receiver's buffer.
+TUTTI_INLINE std::uint64_t place_in_buffer(const LinkState& link, std::uint64_t offset) {
+  return link.end.has(LinkEnd::proxied) ? offset + 1 : 0;
+}
+
+TUTTI_INLINE bool is_in_buffer(const LinkState& link, const SlotHeader& header) {
+  return link.end.has(LinkEnd::zero_copy) && header.address != 0;
+}
+
+TUTTI_INLINE Header& offer_header(const LinkEnd& end) {
+  return *reinterpret_cast<Header*>(end.credit + kReceiveOfferWord);
+}
+
+// The fence ends what earlier calls of the launch have written to the buffer, and the last withdrawal.
+TUTTI_INLINE void offer_buffer(const LinkState& link, const ReceiveOffer& offer) {
+  release_fence();
+  post(offer_header(link.end), offer, link.step);
+}
+
+// Ends a call's use of zero copy. After a failure it waits for the proxy, which needs no peer for that. So
+// an offer that is withdrawn has no step under way.
+TUTTI_INLINE void take_back_buffers(const LinkState& link, bool has_failed) {
+  if (!link.end.has(LinkEnd::zero_copy)) return;
+  while (has_failed && acquire_word(link.end.credit + kRevokedWord) == 0) relax();
+  TUTTI_NO_UNROLL
+  for (int i = 0; i < 3; ++i) store_words(reinterpret_cast<WordPair*>(offer_header(link.end).words) + i, {});
 }
 
 }  // namespace tutti::kernels

@@ -32,7 +32,7 @@ enum class FastPath : std::uint8_t {
   ll_batch,   // any other ShotProgram
   p2p_ll,     // a P2pLLProgram
   p2p_fast,   // a P2pFastProgram
-  ring_ll,    // a RingLLProgram
+  steps_ll,   // a StepsLLProgram
   moves,      // a MoveProgram
   chores,     // a ChoreProgram
 };
@@ -192,7 +192,8 @@ struct alignas(8) Queue {
   std::uint8_t first_channel;
   std::uint8_t stripes;
   Direction direction;
-  bool takes_offers;  // an address from a peer on another host is never followed
+  bool takes_offers;   // an address from a peer on another host is never followed
+  bool shows_buffers;  // to a network, in some of its transfers
 };
 
 struct Transfer {
@@ -267,15 +268,17 @@ struct P2pFastProgram {
 };
 
 // Of a slice: four for each thread of a GPU's block. A copy counts 4 bytes as one.
-inline constexpr std::uint32_t kRingLLElements = 1024;
+inline constexpr std::uint32_t kStepsLLElements = 1024;
+inline constexpr int kStepsLLRoutes = 16;
 
-// The one work follows. Its steps take one round, and use two ends of links.
-struct RingLLProgram {
+// The one work follows. Its steps take one round.
+struct StepsLLProgram {
   Preamble preamble;
   Part part;
   LinkState* links;
-  std::uint32_t receiving_end;  // among a channel's
-  std::uint32_t sending_end;
+  std::uint32_t ends[kStepsLLRoutes];  // ends_of each route's steps
+  std::uint32_t longest_slice;         // on the wire
+  std::uint32_t has_proxy;
   // What share_of gives, in 32 bits: how far each chunk moves a share in the count, and further in a buffer.
   std::uint32_t count_stride;
   std::uint32_t input_stride;

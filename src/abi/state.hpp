@@ -142,7 +142,8 @@ constexpr int schedule_link(int channel, int role, bool sending) {
   return (channel * 2 + (sending ? 1 : 0)) * kLinkRoles + role;
 }
 
-// Says where peers see a buffer. Values from kFirstWindow on select a row of Tables::windows.
+// Says where peers see a buffer, or between hosts whether the network can use it. Values from kFirstWindow on
+// select a row of Tables::windows.
 using Reach = std::uint16_t;
 inline constexpr Reach kUnreachable = 0;
 inline constexpr Reach kSameAddress = 1;
@@ -164,7 +165,9 @@ class ProcessReader {
 
 // A row of Tables::windows has words that are added to an address in a registered buffer. The first give each
 // rank's address for it, and the rank's own is 0 while the window is open. The last two are 0 unless the
-// buffer is bound to a multicast group. They give its place in the group, and its multicast address.
+// buffer is bound to a multicast group. They give its place in the group, and its multicast address. A buffer
+// that is registered with a network has only the rank's own word.
+constexpr int own_window_word(int rank) { return rank & (kMaxPeers - 1); }
 inline constexpr int kMulticastPlaceWord = kMaxPeers;
 inline constexpr int kMulticastAddressWord = kMaxPeers + 1;
 inline constexpr int kWindowWords = kMaxPeers + 2;

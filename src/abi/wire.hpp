@@ -57,6 +57,9 @@ inline constexpr std::uint32_t kPacketBytes = 16;
 // a hash.
 struct alignas(64) Header {
   std::uint64_t words[6];
+  // On a link with zero copy, the address from which the proxy sends the step, which it then clears. It is 0
+  // if the data is in the slot.
+  std::uint64_t source;
 };
 static_assert(sizeof(Header) == 64);
 
@@ -66,8 +69,9 @@ struct SlotHeader {
   std::uint32_t hash;
   std::uint32_t bytes;  // in the slot, or kOffered
   std::uint64_t label;  // of a transfer; in a collective, the proposal to fuse
-  // With kOffered. Otherwise, unless it is 0, the data is not in the slot but among the receiver's
-  // MulticastSlots, at this offset less 1.
+  // With kOffered. Otherwise it is 0, or an offset plus 1. Inside a host the data is then not in the slot,
+  // but there among the receiver's MulticastSlots. Over a network the offset is in the buffer of a
+  // ReceiveOffer, and the receiver's proxy clears it unless the data has gone there.
   std::uint64_t address;
 };
 
@@ -157,19 +161,46 @@ inline constexpr std::uint32_t kOffered = ~0U;
 constexpr std::uint64_t credit_for(std::uint32_t next_step) { return std::uint64_t{1} << 32 | next_step; }
 
 // The word after the sender's credit. Where a proxy takes the slots away, it holds credit_for the first step
-// that has yet to leave the process, and a call lasts until its steps have. On other links it stays 0.
+// that has yet to leave the process, and a call lasts until its steps have.
 inline constexpr int kDepartedWord = 1;
 
-// One end of a link, in its rank's address space. Both ends have the same numbers.
+// Zero copy on a network.
+//
+// A sender may leave a step in the application's buffer, and name that as the header's source. Such a step
+// departs only once the receiver's host has it. A receiver may offer its buffer, and steps that come while
+// the offer stands go straight there. Each end decides alone, and nothing waits for the other's decision.
+
+// It is in a Header that is flagged with the first step to which it applies.
+struct ReceiveOffer {
+  std::uint32_t hash;
+  std::uint32_t steps;  // the most that it takes
+  std::uint64_t address;
+  std::uint64_t bytes;
+};
+
+inline constexpr std::uint32_t kWholeCall = 1U << 30;
+
+// Further words after the credit, at either end. Once the rank has failed, the proxy sets the first when the
+// network can no longer touch the application's buffers.
+inline constexpr int kRevokedWord = 2;
+inline constexpr int kReceiveOfferWord = 8;
+
+// One end of a link, in its rank's address space. Both ends have the same slots. They have the same packets
+// too, except on a network, where the proxy unpacks what its rank sends and packs what it receives.
 struct alignas(16) LinkEnd {
+  enum Trait : std::uint16_t { proxied = 1, zero_copy = 2 };
+
   Header* headers;  // one per slot; the receiver polls them
   std::byte* packets;
   std::byte* slots;
   std::uint64_t* credit;     // the sender polls it
   std::uint32_t slot_count;  // a power of two
   std::uint32_t slot_bytes;  // a multiple of 64
-  std::uint32_t ll_bytes;    // per slot, a multiple of 64; 0 where a proxy carries the link
+  std::uint16_t ll_bytes;    // per slot, a multiple of 64
+  std::uint16_t traits;
   std::uint32_t first_step;
+
+  [[nodiscard]] constexpr bool has(Trait trait) const { return (traits & trait) != 0; }
 };
 static_assert(sizeof(LinkEnd) == 48);
 

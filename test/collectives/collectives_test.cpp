@@ -13,6 +13,7 @@
 
 #include "collectives/configurations.hpp"
 #include "collectives/suite.hpp"
+#include "memory/app_allocations.hpp"
 #include "support/backends.hpp"
 #include "support/namespaces.hpp"
 
@@ -143,6 +144,23 @@ class Collectives : public testing::TestWithParam<Configuration> {
   Namespaces namespaces_;
 };
 
+void place_buffers(Team& team, Buffers buffers) {
+  if (buffers == Buffers::windows) team.register_arenas();
+  for (Rank& rank : team.ranks()) {
+    if (buffers == Buffers::pinned)
+      rank.arena.move_to(rank.device.allocate(Team::kArenaBytes, gpu::MemoryKind::pinned));
+    if (buffers != Buffers::registered) continue;
+    void* address = nullptr;
+    void* handle = nullptr;
+    TUTTI_MUST(ncclMemAlloc(&address, Team::kArenaBytes));
+    rank.arena.move_to({memory::find_app_allocation(address).get(),
+                        [address](gpu::Memory* /*unowned*/) { ncclMemFree(address); }});
+    TUTTI_MUST(ncclCommRegister(rank.comms.front(), address, Team::kArenaBytes, &handle));
+  }
+  // Freeing the old arena waits for the device, on which no peer may spin yet.
+  team.settle();
+}
+
 TEST_P(Collectives, MatchTheReference) {
   const Configuration& configuration = GetParam();
   // The same calls on every back end.
@@ -157,7 +175,7 @@ TEST_P(Collectives, MatchTheReference) {
 
   const Outcome outcome = run(make_job(), [&](Worker& worker) {
     Team team(worker, configuration.vendors.at(worker.rank()));
-    if (configuration.has_windows) team.register_arenas();
+    place_buffers(team, configuration.buffers);
     run_scenarios(team, plan, wanted);
   });
   for (const std::string& text : configuration.logged) EXPECT_TRUE(outcome.logged(text)) << text;

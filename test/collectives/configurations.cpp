@@ -39,6 +39,14 @@ Environment::value_type flags_start_below(int power) {
   return {"TUTTI_FIRST_FLAG", std::to_string((std::int64_t{1} << power) - 40)};
 }
 
+Configuration with_zero_copy(Buffers buffers, Configuration row) {
+  row.buffers = buffers;
+  row.environment["NCCL_DEBUG_SUBSYS"] = "INIT,REG";
+  row.logged.insert(row.logged.end(),
+                    {"sends to rank 0 with zero copy", "receives from rank 0 with zero copy"});
+  return row;
+}
+
 // clang-format off
 Rows with_peer_access() {
   return {
@@ -96,9 +104,16 @@ Rows over_verbs() {
   const auto using_only = [](const char* device) { return Environment{{"NCCL_IB_HCA", device}}; };
   return {
       {"2_threads_verbs_one_device", 2, threads, {ib, {"NCCL_IB_HCA", "=rxe0"}}, in_any_order, {"0 -> 1 via NET/IB/rxe0"}, "ab"},
-      {"2_processes_verbs_striped_over_two_rails_gpu_direct", 2, processes, {ib, channels(2), {"NCCL_NET_GDR_LEVEL", "SYS"}, {"TUTTI_GDR_BYTES", "16M"}}, in_any_order, {"via NET/IB/host0_0:1+host0_1:1/GDRDMA", "via NET/IB/host1_0:1+host1_1:1/GDRDMA"}, "ab", Site::this_host, {using_only("host0"), using_only("host1")}},
+      with_zero_copy(Buffers::registered, {"2_processes_verbs_striped_over_two_rails_gpu_direct", 2, processes, {ib, channels(2), {"NCCL_NET_GDR_LEVEL", "SYS"}, {"TUTTI_GDR_BYTES", "16M"}}, in_any_order, {"via NET/IB/host0_0:1+host0_1:1/GDRDMA", "via NET/IB/host1_0:1+host1_1:1/GDRDMA"}, "ab", Site::this_host, {using_only("host0"), using_only("host1")}}),
       {"4_processes_verbs_two_unconnected_rails", 4, processes, {ib}, in_any_order, {"via NET/IB/host0_0:1", "via NET/IB/host0_1:1"}, "aabb", Site::this_host, {using_only("host0"), using_only("host0"), using_only("host1"), using_only("host1")}},
       {"3_processes_verbs_across_the_switch", 3, processes, {{"NCCL_IB_QPS_PER_CONNECTION", "2"}}, in_any_order, {"via NET/IB/rxe0", "via NET/IB/rxe1"}, "aba", Site::this_host, {using_only("rxe0"), using_only("rxe1"), using_only("rxe0")}},
+  };
+}
+
+// A GPU's sockets can use only pinned memory.
+Rows over_tcp_with_zero_copy() {
+  return {
+      with_zero_copy(Buffers::pinned, {"5_threads_tcp_3_hosts_pinned_flags_pass_2_to_31", 5, threads, {kTcp, channels(2), {"NCCL_MAX_NCHANNELS", "2"}, flags_start_below(31)}, in_any_order, {}, "aabbc"}),
   };
 }
 
@@ -133,12 +148,12 @@ Rows with_multicast() {
     row.name += "_windows";
     row.logged.emplace_back("have a multicast address");
     row.environment["NCCL_DEBUG_SUBSYS"] = "INIT,REG";
-    row.has_windows = true;
+    row.buffers = Buffers::windows;
     rows.push_back(row);
   }
   // Peers in one process would otherwise use plain buffers where they lie.
   for (Configuration& row : rows) {
-    if (!row.has_windows) row.environment.insert(kStaged);
+    if (row.buffers == Buffers::plain) row.environment.insert(kStaged);
   }
   return rows;
 }
@@ -163,7 +178,7 @@ Rows with_the_plans_of_a_gpu() {
       {"8_threads_as_gpu_16_channels", 8, threads, {as_gpu(16)}},
       {"3_ranks_on_one_thread_as_gpu_32_channels", 3, one_thread, {as_gpu(32)}},
       {"3_threads_as_gpu_8_channels_ring", 3, threads, {as_gpu(8), kRing}, in_any_order},
-      {"4_threads_as_gpu_8_channels_tcp", 4, threads, {as_gpu(8), kTcp}, in_any_order, {"via NET/Socket", "via P2P"}, "aabb"},
+      {"4_threads_as_gpu_8_channels_tcp", 4, threads, {as_gpu(8), kTcp, flags_start_below(30)}, in_any_order, {"via NET/Socket", "via P2P"}, "aabb"},
   };
 }
 
@@ -264,6 +279,7 @@ Rows configurations() {
     for (const auto rows : {with_peer_access, over_host_memory_and_tcp, shared_memory_modes, over_verbs,
                             over_the_strict_plugin, over_an_outside_plugin})
       add(on(vendor, rows()));
+    if (vendor != Vendor::hip) add(on(vendor, over_tcp_with_zero_copy()));
     if (is_simulated(vendor)) add(on(vendor, over_the_strict_plugin_with_gpu_direct()));
   }
   if (is_simulated(Vendor::cuda)) add(on(Vendor::cuda, with_multicast()));

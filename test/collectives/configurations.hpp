@@ -22,6 +22,9 @@ enum class Site {
   a_container_each,
 };
 
+// What holds all the buffers of a job.
+enum class Buffers { plain, windows, registered, pinned };
+
 struct Configuration {
   std::string name;
   int ranks;
@@ -33,7 +36,7 @@ struct Configuration {
   Site site = Site::this_host;
   std::vector<Environment> rank_environments;  // by rank, or empty
   std::vector<gpu::Vendor> vendors;            // by rank
-  bool has_windows = false;                    // which hold all buffers
+  Buffers buffers = Buffers::plain;
 };
 
 // Each name starts with a back end's, or with "mixed".

@@ -13,7 +13,8 @@
 #include "plugin/strict.hpp"
 #include "support/backends.hpp"
 #include "support/namespaces.hpp"
-#include "transport/net/socket/frames.hpp"
+#include "transport/net/socket/poller.hpp"
+#include "transport/net/socket/socket_end.hpp"
 
 namespace tutti::test {
 namespace {
@@ -184,6 +185,45 @@ struct Collector final : socket::FrameSink {
   std::deque<std::vector<std::byte>> data;
   std::vector<std::uint32_t> steps;
 };
+
+// The connections and the proxy of a sending end.
+struct Surroundings final : socket::FrameOutlet, transport::NetEvents {
+  [[nodiscard]] std::uint32_t parts_for(std::uint32_t /*bytes*/) const override { return 1; }
+  void post(const socket::FrameWriter::Item& item, bool /*can_wait*/) override {
+    queued.push_back(item.frame);
+    item.source->on_placed(item.frame, connections.at(current));
+  }
+  void await_calls() const noexcept override {}
+  void halt() noexcept override {}
+  void arrived(std::uint32_t /*step*/, const kernels::SlotHeader& /*header*/) override {}
+  void departed(std::uint32_t /*next_step*/) override {}
+  void credited(std::uint32_t next_step) override { credit = next_step; }
+
+  std::array<socket::Connection, 3> connections;
+  std::size_t current = 0;
+  std::vector<socket::Frame> queued;
+  std::uint32_t credit = 0;
+};
+
+TEST(Frames, ThatHaveArrivedFreeTheirSlotThoughTheirRepeatIsLostToo) {
+  Surroundings around;
+  const memory::PinnedBuffer slots =
+      memory::PinnedPool::of(gpu::load_backend(gpu::Vendor::cpu).device(0), Settings{})
+          .allocate(256, "slots");
+  socket::SocketEnd end(around, {{1, true}, 4, 64}, around, 0, slots);
+  const auto lose_connection = [&] {
+    around.queued.clear();
+    end.repeat_frames_of(around.connections.at(around.current++));
+  };
+  end.send(0, {.bytes = 8});
+  end.on_written(around.queued.at(0));
+  lose_connection();
+  end.on_read({0, 1, {.hash = 1}});
+  EXPECT_EQ(around.credit, 0) << "the repeat has yet to read the slot";
+  lose_connection();
+  for (const socket::Frame& frame : around.queued) end.on_written(frame);
+  EXPECT_EQ(around.credit, 1);
+}
 
 TEST(Frames, ArriveWholeHoweverTheStreamIsCut) {
   for (std::uint64_t seed = 0; seed < 100; ++seed) {

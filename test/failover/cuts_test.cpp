@@ -58,6 +58,7 @@ class Cutter {
 // In half of the runs one more cut comes just before the last calls, after which each rank leaves at once.
 void live(Worker& worker, Random random, int hosts, int rails) {
   Load load(worker, random.next());
+  load.has_zero_copy = random.one_in(2);
   const bool cuts_at_end = random.one_in(2);
   const bool destroys = random.one_in(2);
   // Else the first cut may come while links connect.

@@ -12,11 +12,14 @@ namespace tutti::test {
 
 class Load {
  public:
-  Load(Worker& worker, std::uint64_t seed)
-      : comm(join(worker)),
-        worker_(worker),
-        random_{seed, 1},
-        memory_(std::size_t{2} * Turn::kMostCount * worker.job().ranks) {}
+  Load(Worker& worker, std::uint64_t seed) : comm(join(worker)), worker_(worker), random_{seed, 1} {
+    const std::size_t count = std::size_t{2} * Turn::kMostCount * worker.job().ranks;
+    void* address = nullptr;
+    void* handle = nullptr;
+    TUTTI_MUST(ncclMemAlloc(&address, count * sizeof(int)));
+    TUTTI_MUST(ncclCommRegister(comm, address, count * sizeof(int), &handle));
+    memory_ = {static_cast<int*>(address), count};
+  }
 
   void make_call() {
     Turn call(random_, worker_.rank(), worker_.job().ranks);
@@ -31,8 +34,8 @@ class Load {
     const Clock::time_point start = Clock::now();
     make_call();
     const int ranks = worker_.job().ranks;
-    std::vector<int> values(
-        static_cast<std::size_t>(ranks) << (std::getenv("SOFT_ROCE") != nullptr ? 13 : 15), 1);
+    const int shift = std::getenv("SOFT_ROCE") != nullptr ? 13 : has_zero_copy ? 17 : 15;
+    std::vector<int> values(static_cast<std::size_t>(ranks) << shift, 1);
     values.back() = objects ? 1 : 0;
     TUTTI_MUST(ncclAllReduce(values.data(), values.data(), values.size(), ncclInt32, ncclSum, comm, nullptr));
     EXPECT_EQ(std::count(values.begin(), values.end() - 1, ranks), std::ssize(values) - 1);
@@ -52,12 +55,13 @@ class Load {
   }
 
   ncclComm_t comm;
+  bool has_zero_copy = false;  // the sums are large enough for that over TCP, on one channel
   Clock::duration longest_round{};
 
  private:
   Worker& worker_;
   Random random_;
-  std::vector<int> memory_;
+  std::span<int> memory_;  // registered, so that verbs too have zero copy; it lasts as long as the process
 };
 
 }  // namespace tutti::test

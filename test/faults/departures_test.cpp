@@ -14,6 +14,7 @@ using testing::HasSubstr;
 using Deaths = OnStage;
 // The same, on fewer paths.
 using Departures = OnStage;
+using DeathsOnANetwork = OnStage;
 
 TEST_P(Deaths, SurvivorsLearnOfAKillInAReplayAndShrinkAndGoOn) {
   const Outcome outcome = play({.ranks = 3, .mode = Mode::processes}, [](Team& team) {
@@ -100,6 +101,27 @@ TEST_P(Departures, ARankThatExitsFailsOnlyTheCallsThatNeedIt) {
   });
 }
 
+// Each call takes another path of the kernel, once the round before it has connected its links.
+TEST_P(DeathsOnANetwork, SpareWhatAFinishedCallHasSent) {
+  for (const auto& [count, broadcasts] :
+       {std::pair<std::size_t, bool>{100, true}, {100, false}, {4000, false}, {kLarge, true}}) {
+    play({.mode = Mode::processes, .environment = {{"TUTTI_CPU_CHANNELS", "1"}}}, [&](Team& team) {
+      const Caller on(team);
+      const auto call = [&] {
+        broadcasts ? on.broadcast(count, 0) : on.rank == 0 ? on.send(count, 1) : on.receive(count, 0);
+        on.wait();
+      };
+      call();
+      team.settle();
+      on.self.arena.upload();
+      call();
+      if (on.rank == 0) team.worker().die();
+      on.expect_output(count, 1);
+      on.abort();
+    });
+  }
+}
+
 // The graph keeps rank 1's resources, and so its place in the mesh.
 TEST_P(Departures, ACommunicatorThatOnlyAGraphHoldsHasLeftOnceItsWorkIsDone) {
   play({}, [](Team& team) {
@@ -152,6 +174,8 @@ INSTANTIATE_TEST_SUITE_P(, Deaths,
                          testing::ValuesIn(stages(usually({Path::direct, Path::shared_memory, Path::network}),
                                                   {Path::direct, Path::network})),
                          name_stage);
+INSTANTIATE_TEST_SUITE_P(, DeathsOnANetwork,
+                         testing::ValuesIn(stages(std::array{Path::network}, {Path::network})), name_stage);
 INSTANTIATE_TEST_SUITE_P(, Departures, testing::ValuesIn(stages(usually({Path::direct}), {Path::direct})),
                          name_stage);
 

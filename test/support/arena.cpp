@@ -26,8 +26,8 @@ Arena::Arena(gpu::Device& device, std::size_t bytes)
       image_(new std::byte[bytes + kGuardBytes]),
       found_(new std::byte[bytes + kGuardBytes]) {}
 
-std::span<std::byte> Arena::make_exportable() {
-  memory_ = device_.allocate(capacity_, gpu::MemoryKind::fine_grain);
+std::span<std::byte> Arena::move_to(std::shared_ptr<gpu::Memory> memory) {
+  memory_ = std::move(memory);
   return {memory_->data(), capacity_};
 }
 

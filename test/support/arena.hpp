@@ -33,8 +33,8 @@ class Arena {
 
   // The buffer starts `shift` bytes, less than 64, past an aligned address. `name` is for a report.
   Buffer carve(std::size_t bytes, std::size_t shift, std::function<std::string()> name);
-  // Moves an arena that has no buffers to memory that can be a symmetric window, and returns that.
-  std::span<std::byte> make_exportable();
+  // Moves an arena that has no buffers to other memory of its size, and returns that.
+  std::span<std::byte> move_to(std::shared_ptr<gpu::Memory> memory);
   // Forgets every buffer.
   void clear();
 
@@ -55,7 +55,7 @@ class Arena {
 
   gpu::Device& device_;
   std::size_t capacity_;
-  std::unique_ptr<gpu::Memory> memory_;
+  std::shared_ptr<gpu::Memory> memory_;
   // Arrays, so that pages which no test reaches are never touched.
   std::unique_ptr<std::byte[]> image_;
   std::unique_ptr<std::byte[]> found_;

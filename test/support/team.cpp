@@ -111,7 +111,8 @@ void Team::connect_in_turn() {
 ncclWindow_t Team::register_arenas() {
   std::vector<ncclWindow_t> windows(ranks_.size());
   together([&](Rank& rank) {
-    const std::span<std::byte> bytes = rank.arena.make_exportable();
+    const std::span<std::byte> bytes =
+        rank.arena.move_to(rank.device.allocate(kArenaBytes, gpu::MemoryKind::fine_grain));
     TUTTI_MUST(ncclCommWindowRegister(rank.comms.front(), bytes.data(), bytes.size(),
                                       &windows.at(rank.index - worker_.rank()), NCCL_WIN_COLL_SYMMETRIC));
   });

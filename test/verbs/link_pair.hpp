@@ -39,13 +39,14 @@ struct Side {
   gpu::Device* device = &gpu::load_backend(gpu::Vendor::cpu).device(0);
   std::unique_ptr<bootstrap::Mesh> mesh;
   std::optional<PeerTable> peer_table;
+  std::unique_ptr<Net> (*make)(const Context&) = make_verbs_net;
   std::unique_ptr<Net> net;
   Record record;
   std::unique_ptr<NetEnd> end;
 
   void make_net() {
     peer_table.emplace(*mesh, std::vector<PeerInfo>(2));
-    net = make_verbs_net({*mesh, *peer_table, *device, settings});
+    net = make({*mesh, *peer_table, *device, settings});
   }
 
   void leave() {

@@ -41,6 +41,7 @@ class Device final : public gpu::Device {
   gpu::PointerKind classify(const void* address) override {
     return is_readable(address) ? gpu::PointerKind::shared : gpu::PointerKind::unreachable;
   }
+  bool is_on_host(const void* /*address*/) override { return true; }
   // A running kernel may read a small table while it is written, so each word arrives whole, as on a GPU.
   void copy_now(void* to, const void* from, std::size_t bytes) override {
     if (bytes == 0) return;

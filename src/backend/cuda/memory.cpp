@@ -139,6 +139,16 @@ bool is_exportable(int ordinal, const void* address) {
          (handle_types & kDescriptorHandle) != 0 && pool == nullptr;
 }
 
+bool is_on_host(const void* address) {
+  unsigned type = 0;
+  void* on_host = nullptr;
+  std::array names = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_HOST_POINTER};
+  std::array<void*, names.size()> values = {&type, static_cast<void*>(&on_host)};
+  return cuPointerGetAttributes(names.size(), names.data(), values.data(), device_address(address)) ==
+             CUDA_SUCCESS &&
+         type == CU_MEMORYTYPE_HOST && on_host == address;
+}
+
 // The driver's lookup is quick, and a cache of ours could not tell when memory is freed.
 gpu::PointerKind classify(int ordinal, const void* address) {
   unsigned type = 0;

@@ -72,6 +72,7 @@ gpu::PointerKind classify(int ordinal, const void* address) {
 // For the same reason it is never shared.
 std::unique_ptr<gpu::Memory> find_allocation(int /*ordinal*/, const void* /*address*/) { return nullptr; }
 bool is_exportable(int /*ordinal*/, const void* /*address*/) { return false; }
+bool is_on_host(const void* /*address*/) { return false; }
 Pages retain_pages(const void* /*address*/) {
   fail(Status::invalid_usage, "an application's memory cannot be shared on AMD GPUs");
 }

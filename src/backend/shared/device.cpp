@@ -145,6 +145,16 @@ class Device final : public gpu::Device {
     return vendor::is_exportable(ordinal_, address);
   }
 
+  bool is_on_host(const void* address) override {
+    const Current current(ordinal_);
+    return vendor::is_on_host(address);
+  }
+
+  Descriptor export_dma_buf(std::span<std::byte> bytes) override {
+    const Unrestricted unrestricted(ordinal_);
+    return vendor::export_dma_buf(ordinal_, bytes.data(), bytes.size());
+  }
+
   void copy_now(void* to, const void* from, std::size_t bytes) override {
     const Unrestricted unrestricted(ordinal_);
     copy(to, from, bytes, own_stream());

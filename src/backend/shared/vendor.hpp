@@ -85,6 +85,7 @@ Descriptor export_dma_buf(int ordinal, void* address, std::size_t bytes);
 gpu::PointerKind classify(int ordinal, const void* address);
 std::unique_ptr<gpu::Memory> find_allocation(int ordinal, const void* address);
 bool is_exportable(int ordinal, const void* address);
+bool is_on_host(const void* address);
 // With a handle it imports the object, and else it makes one.
 std::unique_ptr<gpu::Multicast> open_multicast(int ordinal, std::size_t bytes, int devices,
                                                const gpu::MemoryHandle* handle);

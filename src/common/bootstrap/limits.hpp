@@ -7,7 +7,7 @@
 namespace tutti::bootstrap {
 
 // Covers every byte that ranks exchange, in all layers. Ranks of different versions refuse each other.
-inline constexpr std::uint32_t kWireVersion = 5;
+inline constexpr std::uint32_t kWireVersion = 6;
 
 inline constexpr int kMaxRanks = 1 << 20;
 inline constexpr std::size_t kMaxMessageBytes = std::size_t{1} << 28;  // also the sum of an all-gather

@@ -88,8 +88,9 @@ Counters Communicator::counters() const { return resources_->watchdog->counters(
 
 std::shared_ptr<transport::Serial> Communicator::open_window(
     std::shared_ptr<const transport::Region> region) {
-  transport::Windows* windows = resources_->windows.get();
-  return windows != nullptr && !resources_->health.has_failed() ? windows->open(std::move(region)) : nullptr;
+  transport::Registry* registry = resources_->registry();
+  return registry != nullptr && !resources_->health.has_failed() ? registry->hold(std::move(region))
+                                                                 : nullptr;
 }
 
 std::shared_ptr<void> Communicator::open_for_puts(transport::WindowNumber number, std::span<std::byte> bytes,
@@ -125,6 +126,8 @@ transport::OpenWindow Communicator::open_peer_window(const OneSidedCall& put,
 
 void Communicator::await_unmapping() const {
   if (resources_->windows) resources_->windows->await_unmapping(kUnmapPatience);
+  if (resources_->net_regions && !resources_->peer_table.is_one_process())
+    resources_->registry()->await_retirement(std::chrono::steady_clock::now() + kUnmapPatience);
 }
 
 void Communicator::await_calls() const {

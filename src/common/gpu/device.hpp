@@ -230,6 +230,11 @@ class Device : Immovable {
   // Whether the address is in virtual memory of the application's that can be shared as a descriptor. Unlike
   // plain memory, that may be freed while other processes have it mapped. The question is cheap.
   [[nodiscard]] virtual bool is_exportable(const void* /*address*/) { return false; }
+  // Whether the address is in pinned memory, which the host's threads and the device's kernels both use by
+  // it.
+  [[nodiscard]] virtual bool is_on_host(const void* /*address*/) { return false; }
+  // A dma-buf of whole allocations of the application's, for a NIC. Empty where there is none.
+  [[nodiscard]] virtual Descriptor export_dma_buf(std::span<std::byte> /*bytes*/) { return {}; }
   // Copies in any direction and returns when done, waiting for none of the application's streams.
   virtual void copy_now(void* to, const void* from, std::size_t bytes) = 0;
   // The same for up to kMaxPeers words, with a kernel's own loads and stores, which take other paths than a

@@ -21,7 +21,7 @@ struct Context {
   const Settings& settings;
   // Fails the communicator, from any thread.
   std::function<void(const Error&)> fail;
-  // The host address. Only copy engines need it.
+  // The host address. Only copy engines and the proxy need it.
   kernels::Control* control = nullptr;
   // Whether the communicator has failed. Any thread may ask.
   std::function<bool()> has_failed = [] { return false; };

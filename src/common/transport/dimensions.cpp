@@ -55,6 +55,8 @@ PathLayout network_layout(const Dimensions& dimensions, int peers) {
   PathLayout layout =
       spread_over_stripes(dimensions, peers, kMostStripes / 2, 2 * dimensions.step.slot_bytes);
   layout.step.slot_count = dimensions.network_slots;
+  layout.step.ll_bytes = dimensions.network_ll_bytes;
+  layout.transfer.ll_bytes = std::min(dimensions.network_ll_bytes, layout.transfer.slot_bytes / 8);
   // Links open at first use, so a long send has a whole window however large the job is.
   const int most = std::min(
       {dimensions.channels, static_cast<int>(kMostStripes), kMostNetworkStripes / std::max(peers, 1)});

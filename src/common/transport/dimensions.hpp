@@ -16,6 +16,7 @@ struct Dimensions {
   LinkShape step;                   // of those
   std::uint32_t network_slots = 0;  // of the links for steps on a network
   LinkShape transfer;               // of the other links, where they lie in arenas
+  std::uint32_t network_ll_bytes = 0;
 };
 
 // The links on one path.

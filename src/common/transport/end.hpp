@@ -31,6 +31,8 @@ class End : Immovable {
   [[nodiscard]] virtual bool is_proxied() const = 0;
   // Returns whether anything moved.
   virtual bool poll() = 0;
+  // The rank has failed. Once this returns, nothing of the link touches the application's buffers again.
+  virtual void revoke() noexcept {}
 
   // While the proxy is paused. After `suspend` the end no longer touches device memory, and it may drop the
   // contents of its slots if the job's links are `drained`.

@@ -9,6 +9,11 @@
 
 namespace tutti::transport {
 
+// Steps wrap around.
+constexpr bool precedes(std::uint32_t step, std::uint32_t other) {
+  return static_cast<std::int32_t>(step - other) < 0;
+}
+
 struct LinkShape {
   std::uint32_t slot_count = 0;
   std::uint32_t slot_bytes = 0;
@@ -32,7 +37,8 @@ struct LinkShape {
             reinterpret_cast<std::uint64_t*>(credit),
             slot_count,
             slot_bytes,
-            ll_bytes,
+            static_cast<std::uint16_t>(ll_bytes),
+            0,
             first_step};
   }
 };

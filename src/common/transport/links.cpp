@@ -290,6 +290,8 @@ void Links::resume() {
 
 gpu::Order& Links::order() const { return plain_order_ ? *plain_order_ : proxy_->order(); }
 
+bool Links::lacks_core_for_proxy() const { return proxy_ && proxy_->lacks_core(); }
+
 bool Links::help() { return !moves_without_proxy() && proxy_->help(); }
 
 void Links::stop_helping() {
@@ -306,6 +308,8 @@ bool Links::needs_closing() const { return net_ && net_->needs_closing(); }
 std::optional<NetSpeed> Links::net_speed() const {
   return net_ ? std::optional(net_->speed()) : std::nullopt;
 }
+
+BufferAccess Links::buffer_access() const { return net_ ? net_->buffer_access() : BufferAccess::none; }
 
 std::uint64_t Links::failovers() const { return net_ ? net_->failovers() : 0; }
 

@@ -22,6 +22,7 @@
 #include "transport/end.hpp"
 #include "transport/link.hpp"
 #include "transport/net/speed.hpp"
+#include "transport/net/zero_copy.hpp"
 #include "transport/p2p/arena.hpp"
 
 namespace tutti::transport {
@@ -44,6 +45,9 @@ class Links : Immovable {
   [[nodiscard]] const Doorbells& doorbells() const { return doorbells_; }
   // Empty if the job needs no network.
   [[nodiscard]] std::optional<NetSpeed> net_speed() const;
+  // What this rank's network, if it has one, can use in place of slots.
+  [[nodiscard]] BufferAccess buffer_access() const;
+  [[nodiscard]] Net& net() const { return *net_; }
   // Whether this rank's streams wait on its doorbell.
   [[nodiscard]] bool waits_in_stream() const { return waits_in_stream_; }
 
@@ -83,6 +87,7 @@ class Links : Immovable {
   [[nodiscard]] gpu::Order& order() const;
 
   [[nodiscard]] bool moves_without_proxy() const { return plain_order_ != nullptr; }
+  [[nodiscard]] bool lacks_core_for_proxy() const;
   // Does the proxy's work once on this thread, and returns whether there was any.
   bool help();
   // Gives the work back to the proxy's thread. Call it before a launch whose caller will not `help`.

@@ -1,5 +1,8 @@
 #include "transport/preferences.hpp"
 
+#include <sched.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <string>
 
@@ -49,6 +52,18 @@ memory::PinnedPool& pool_near(gpu::Device& device, const Settings& settings) {
   if (!pool.numa_node())
     pool.set_numa_node(numa_node_of(own_surroundings(device, settings), device.info().pci_id));
   return pool;
+}
+
+int cores_of_rank(const Context& context) {
+  const bootstrap::Mesh& mesh = context.mesh;
+  int on_machine = 0;
+  for (int rank = 0; rank < mesh.size(); ++rank)
+    on_machine += mesh.member(rank).machine == mesh.member(mesh.rank()).machine ? 1 : 0;
+  const auto on_host = static_cast<int>(context.peer_table.neighbours(mesh.rank()).size());
+  cpu_set_t allowed;
+  // The call fails on a machine with more cores than the set holds.
+  const int cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
+  return std::min(cores / on_host, static_cast<int>(::sysconf(_SC_NPROCESSORS_ONLN)) / on_machine);
 }
 
 std::vector<Path> preferred_paths(const Context& context, std::span<const topology::Nic> gpu_direct_nics) {

@@ -17,6 +17,10 @@ topology::Machine own_surroundings(const gpu::Device& device, const Settings& se
 // pool's first user must get it here.
 memory::PinnedPool& pool_near(gpu::Device& device, const Settings& settings);
 
+// The ranks of a host share its CPU set, and those of all hosts that a machine passes for, such as
+// containers, share that machine's cores.
+int cores_of_rank(const Context& context);
+
 // Collective. Returns, for each rank, the best path that the topology recommends from this one. The driver or
 // the settings may still forbid it. Both ranks of a pair get the same answer, since only the first rank of
 // their host asks the topology.

@@ -32,6 +32,8 @@ void describe(void* to, CUpointer_attribute which, CUdeviceptr address) {
   const std::optional<Region> region = region_at(address);
   const bool is_virtual = region && region->kind == Region::mapped;
   switch (which) {
+    case CU_POINTER_ATTRIBUTE_HOST_POINTER:
+      return put<std::uintptr_t>(to, region && region->is_on_host() ? address : 0);
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
       return put<unsigned>(to, !region                ? 0
                                : region->is_on_host() ? CU_MEMORYTYPE_HOST

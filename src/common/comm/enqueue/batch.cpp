@@ -9,12 +9,19 @@
 #include "comm/enqueue/fast_paths.hpp"
 #include "schedule/multicast.hpp"
 #include "schedule/transfer.hpp"
-#include "transport/registration/windows.hpp"
+#include "transport/registration/registry.hpp"
 
 namespace tutti::comm {
 namespace {
 
 using kernels::Direction;
+
+// A send from a buffer awaits its acknowledgement, which for a smaller share takes longer than a copy.
+bool is_worth_showing(const transport::Links& links, std::uint64_t share_bytes) {
+  const transport::BufferAccess access = links.buffer_access();
+  return access != transport::BufferAccess::none &&
+         share_bytes >= (access == transport::BufferAccess::registered ? 64U << 10 : 512U << 10);
+}
 
 std::byte* bytes_at(const void* buffer, std::uint64_t offset = 0) {
   return const_cast<std::byte*>(static_cast<const std::byte*>(buffer)) + offset;
@@ -160,7 +167,8 @@ void Batch::finish() {
 }
 
 void Batch::release_windows(std::optional<gpu::StreamHandle> stream) const {
-  if (may_offer_ && resources().windows) resources().windows->end_launch(stream);
+  if (transport::Registry* registry = may_offer_ ? resources().registry() : nullptr)
+    registry->end_launch(stream);
 }
 
 void Batch::add_collective(const Call& call, std::uint32_t signature) {
@@ -258,8 +266,25 @@ PlannedWork& Batch::add_work(const Call& call, const schedule::Plan& plan, std::
     if (const auto first = plan.routes->first_stored)
       planned.plan.schedule.stored = rank.stored_steps + *first;
     if (const auto first = plan.routes->first_order) planned.plan.schedule.orders = rank.orders + *first;
+    if (plan.routes->ends != 0) show_to_network(planned);
   }
   return planned;
+}
+
+void Batch::show_to_network(PlannedWork& planned) {
+  kernels::Work& work = planned.work;
+  const kernels::Schedule& schedule = planned.plan.schedule;
+  if (!is_worth_showing(*resources().links, work.share_bytes)) return;
+  // The turns of a biased all-reduce share their hash, so one could take the offer of the one before.
+  const gpu::Memory* scratch = resources().launch_memory.scratch_memory();
+  if (scratch != nullptr && scratch->data() == work.output) return;
+  // Where all reduce the same chunk, a rank may have its result before the peers have its input.
+  const bool is_replaced_early = work.input == work.output && schedule.chunks == 1;
+  if (!reduces(work.collective) || !(schedule.wide || work.op == Operator::premul_sum || is_replaced_early))
+    work.input_reach = reach_for_network(work.input, planned.input_bytes);
+  // In the other collectives, ranks pass on results that are not their own.
+  if (!reduces(work.collective) || work.collective == Collective::all_reduce)
+    work.output_reach = reach_for_network(work.output, planned.output_bytes);
 }
 
 // All-to-all, gather and scatter are transfers between pairs of ranks.
@@ -315,10 +340,12 @@ kernels::Transfer& Batch::add_transfer(Direction direction, int peer, const void
   const schedule::CommLayout& layout = resources().layout();
   const transport::Links& links = *resources().links;
   const std::uint64_t bytes = kernels::bytes_in(label);
-  const bool has_ll = !layout.on_cpus && links.shape({peer}).ll_bytes > 0;
+  // On a network each stripe costs a message.
+  const bool is_on_network = links.path(peer) == transport::Path::network;
+  const bool has_ll = !layout.on_cpus && !is_on_network && links.shape({peer}).ll_bytes > 0;
   const schedule::Spread spread =
       schedule::spread_of(bytes, links.stripes_for(peer, bytes), has_ll || direction == Direction::local);
-  const bool offers = direction == Direction::send &&
+  const bool offers = direction == Direction::send && !is_on_network &&
                       !is_short_share(links.shape({peer}), std::min(spread.share_bytes, bytes));
   may_offer_ = may_offer_ || offers;
   PlannedTransfer& planned = transfers_.emplace_back();
@@ -333,6 +360,8 @@ kernels::Transfer& Batch::add_transfer(Direction direction, int peer, const void
       .stripes = static_cast<std::uint8_t>(spread.stripes),
       .ll_only = layout.protocol.forced(Collective::send) == ProtocolChoice::low_latency,
   };
+  if (is_on_network && is_worth_showing(links, spread.share_bytes) && !planned.transfer.ll_only)
+    planned.transfer.reach = reach_for_network(data, bytes);
   return planned.transfer;
 }
 
@@ -364,15 +393,25 @@ kernels::Reach Batch::reach_for(int peer, const void* buffer, std::uint64_t labe
   const std::uint64_t bytes = kernels::bytes_in(label);
   const bool waits_anyway = kernels::collective_in(label) == Collective::all_to_all ||
                             bytes > rank.links->stripes(peer) * rank.links->shape({peer}).slots_bytes();
-  const kernels::Reach reach = window_of(buffer, bytes, waits_anyway);
+  const kernels::Reach reach = rank.windows ? window_of(buffer, bytes, waits_anyway) : kernels::kUnreachable;
   return waits_anyway ? or_own_process(reach, rank, bytes) : reach;
 }
 
+kernels::Reach Batch::reach_for_network(const void* buffer, std::uint64_t bytes) {
+  const Resources& rank = resources();
+  if (bytes == 0 || !rank.layout().zero_copy) return kernels::kUnreachable;
+  if (rank.links->buffer_access() == transport::BufferAccess::host_memory)
+    return rank.device.is_on_host(buffer) ? kernels::kSameAddress : kernels::kUnreachable;
+  if (!rank.net_regions) return kernels::kUnreachable;
+  may_offer_ = true;
+  return window_of(buffer, bytes, false);
+}
+
 kernels::Reach Batch::window_of(const void* buffer, std::uint64_t bytes, bool may_register) const {
-  transport::Windows* const windows = resources().windows.get();
-  if (windows == nullptr) return kernels::kUnreachable;
+  transport::Registry* const registry = resources().registry();
+  if (registry == nullptr) return kernels::kUnreachable;
   const std::optional<std::size_t> row =
-      windows->find({bytes_at(buffer), bytes}, {[this] { return group_->is_captured(); }, may_register});
+      registry->find({bytes_at(buffer), bytes}, {[this] { return group_->is_captured(); }, may_register});
   return row ? static_cast<kernels::Reach>(kernels::kFirstWindow + *row) : kernels::kUnreachable;
 }
 

@@ -68,6 +68,8 @@ class Batch {
   void add_local(void* to, const void* from, std::uint64_t bytes);
   [[nodiscard]] kernels::Reach reach_for_all(const void* buffer, std::uint64_t bytes) const;
   [[nodiscard]] kernels::Reach reach_for(int peer, const void* buffer, std::uint64_t label) const;
+  void show_to_network(PlannedWork& planned);
+  [[nodiscard]] kernels::Reach reach_for_network(const void* buffer, std::uint64_t bytes);
   [[nodiscard]] kernels::Reach window_of(const void* buffer, std::uint64_t bytes, bool may_register) const;
 
   const std::shared_ptr<ActiveRank>* owner_ = nullptr;

@@ -120,9 +120,9 @@ kernels::FastPath Encoder::write_fast_path(const Cut& cut) {
   const bool proposes = cut.proposal != 0;
   if (const kernels::FastPath shots = direct_fast_path(rank, cut.works); shots != kernels::FastPath::none)
     return start_with(shot_program(rank), proposes ? kernels::FastPath::ll_batch : shots);
-  if (const auto ring =
-          cut.works.size() == 1 && !proposes ? ring_ll_program(rank, cut.works.front()) : std::nullopt)
-    return start_with(*ring, kernels::FastPath::ring_ll);
+  if (const auto steps =
+          cut.works.size() == 1 && !proposes ? steps_ll_program(rank, cut.works.front()) : std::nullopt)
+    return start_with(*steps, kernels::FastPath::steps_ll);
   find_p2p_pairs(rank, cut.transfers, pairs_);
   if (!pairs_.empty()) {
     start_with(kernels::P2pLLProgram{.links = rank.link_states}, kernels::FastPath::p2p_ll);
@@ -212,11 +212,13 @@ void Encoder::write_transfers(const Cut& cut, kernels::Part& part) {
         .takes_offers = links.path(head.peer) == transport::Path::peer_access,
     };
     const transport::LinkShape shape = links.shape(link);
+    const bool is_on_network = links.path(head.peer) == transport::Path::network;
     std::uint64_t slots = 0;
     for (; next != cut.transfers.end() && next->shares_queue_with(head); ++next) {
       const kernels::Transfer& transfer = next->transfer;
       program_.append(transfer);
       ++queue.transfers;
+      queue.shows_buffers = queue.shows_buffers || (is_on_network && transfer.reach != kernels::kUnreachable);
       bytes_ += transfer.bytes();
       queue.stripes = std::max(queue.stripes, transfer.stripes);
       slots += 1 + std::min(transfer.bytes(), transfer.share_bytes) / shape.slot_bytes;

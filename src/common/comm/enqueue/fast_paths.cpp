@@ -19,7 +19,7 @@ constexpr std::size_t kMostPairs = 32;
 // Fast paths ring no doorbells.
 bool may_take_fast_paths(const Resources& resources) { return resources.links->doorbells().all() == nullptr; }
 
-bool is_ring_ll_sum(const kernels::Work& work) {
+bool is_steps_ll_sum(const kernels::Work& work) {
   return work.op == Operator::sum && (work.type == DataType::float32 || work.type == DataType::float16 ||
                                       work.type == DataType::bfloat16);
 }
@@ -86,42 +86,44 @@ kernels::ShotProgram shot_program(const Resources& resources) {
   return program;
 }
 
-std::optional<kernels::RingLLProgram> ring_ll_program(const Resources& resources,
-                                                      const PlannedWork& planned) {
+std::optional<kernels::StepsLLProgram> steps_ll_program(const Resources& resources,
+                                                        const PlannedWork& planned) {
   const kernels::Work& work = planned.work;
   const kernels::Schedule& schedule = planned.plan.schedule;
-  if (planned.plan.routes == nullptr || schedule.stored != nullptr || schedule.rounds != 1 ||
-      !may_take_fast_paths(resources))
+  const schedule::Routes* routes = planned.plan.routes;
+  if (routes == nullptr || routes->ends == 0 || routes->count > kernels::kStepsLLRoutes ||
+      schedule.rounds != 1 || !may_take_fast_paths(resources))
     return std::nullopt;
   if (work.first_channel + work.channels > resources.layout().channels ||
       work.share_bytes * work.channels * schedule.chunks > INT32_MAX)
     return std::nullopt;
   const bool sums = reduces(work.collective);
   if (sums && schedule.wide != (partial_growth(work.type, work.op) > 1)) return std::nullopt;
-  const std::uint64_t room = std::uint64_t{kernels::kRingLLElements} * (sums ? size_of(work.type) : 4);
-  if (std::min<std::uint64_t>(work.share_bytes, schedule.slice_bytes) > room ||
-      (sums && !is_ring_ll_sum(work)))
-    return std::nullopt;
-
-  unsigned receives = 0;
-  unsigned sends = 0;
-  for (const kernels::Step& step : planned.plan.routes->steps) {
-    if ((step.flags & kernels::Step::reads_partials) != 0) return std::nullopt;
-    receives |= step.receives;
-    sends |= step.sends;
+  if (sums && !is_steps_ll_sum(work)) return std::nullopt;
+  // A sum travels as float32.
+  const std::uint64_t slice = std::min<std::uint64_t>(work.share_bytes, schedule.slice_bytes) *
+                              (sums ? sizeof(float) / size_of(work.type) : 1);
+  bool fits = slice <= kernels::kStepsLLElements * sizeof(float);
+  if (fits && !resources.links->moves_without_proxy()) {
+    schedule::each_role(routes->load_of(work.first_channel).ends, [&](int end) {
+      const transport::LinkId link =
+          resources.links->link_at(kernels::schedule_link(work.first_channel, 0, false) + end);
+      fits = fits && slice <= resources.links->shape(link).ll_bytes;
+    });
   }
-  if (std::popcount(receives) > 1 || std::popcount(sends) > 1 || (receives | sends) == 0) return std::nullopt;
-  const auto end = [](unsigned role, bool sending) {
-    return static_cast<std::uint32_t>(kernels::schedule_link(0, std::countr_zero(role), sending));
-  };
+  if (!fits) return std::nullopt;
+
   const kernels::Range second = kernels::share_of(work, 1, 0);
   const std::uint64_t count_stride = std::min(second.input, second.output);
-  return kernels::RingLLProgram{.links = resources.link_states,
-                                .receiving_end = receives != 0 ? end(receives, false) : end(sends, true),
-                                .sending_end = sends != 0 ? end(sends, true) : end(receives, false),
-                                .count_stride = static_cast<std::uint32_t>(count_stride),
-                                .input_stride = static_cast<std::uint32_t>(second.input - count_stride),
-                                .output_stride = static_cast<std::uint32_t>(second.output - count_stride)};
+  kernels::StepsLLProgram program = {
+      .links = resources.link_states,
+      .longest_slice = static_cast<std::uint32_t>(slice),
+      .has_proxy = resources.links->moves_without_proxy() ? 0U : 1U,
+      .count_stride = static_cast<std::uint32_t>(count_stride),
+      .input_stride = static_cast<std::uint32_t>(second.input - count_stride),
+      .output_stride = static_cast<std::uint32_t>(second.output - count_stride)};
+  std::ranges::transform(routes->loads, program.ends, &schedule::LinkLoad::ends);
+  return program;
 }
 
 void find_p2p_pairs(const Resources& resources, std::span<const PlannedTransfer> transfers,
@@ -143,10 +145,11 @@ bool suit_p2p_fast(const Resources& resources, std::span<const PlannedTransfer> 
            const kernels::Transfer& transfer = planned.transfer;
            const transport::LinkShape link = links.shape({planned.peer});
            const std::uint64_t share = std::min(transfer.share_bytes, transfer.bytes());
-           // A link that a proxy carries has no packets.
-           const bool is_direct =
+           // A link without packets needs the waiting kernel's help: with copy engines, or on a CPU rank's
+           // network.
+           const bool is_unaided =
                link.ll_bytes > 0 || links.path(planned.peer) <= transport::Path::peer_access;
-           return is_direct && is_short_share(link, share) && (!transfer.ll_only || share <= link.ll_bytes);
+           return is_unaided && is_short_share(link, share) && (!transfer.ll_only || share <= link.ll_bytes);
          });
 }
 

@@ -18,7 +18,8 @@ namespace tutti::comm {
 kernels::ShotProgram shot_program(const Resources& resources);
 
 // For a launch that holds only this call, unless that needs the full algorithm.
-std::optional<kernels::RingLLProgram> ring_ll_program(const Resources& resources, const PlannedWork& planned);
+std::optional<kernels::StepsLLProgram> steps_ll_program(const Resources& resources,
+                                                        const PlannedWork& planned);
 
 // For a launch that holds only these transfers. Leaves `pairs` empty if they are not all short.
 void find_p2p_pairs(const Resources& resources, std::span<const PlannedTransfer> transfers,

@@ -22,7 +22,7 @@ namespace {
 
 // After this many passes a stream no longer waits for its doorbell, and the kernel spins.
 constexpr std::uint64_t kMostPasses = 128;
-// Above this size it pays to hand the data to the proxy's thread, which copies it in parallel.
+// Above this size it pays to hand the data to the proxy's thread, if that has a core.
 constexpr std::uint64_t kMostHelpedBytes = 32 << 10;
 
 class StreamGroup {
@@ -144,7 +144,7 @@ class StreamGroup {
     std::uint64_t bytes = 0;
     for (const PlannedWork& planned : batch.works()) bytes += planned.work.bytes;
     for (const PlannedTransfer& planned : batch.transfers()) bytes += planned.transfer.bytes();
-    return bytes <= kMostHelpedBytes;
+    return bytes <= kMostHelpedBytes || batch.resources().links->lacks_core_for_proxy();
   }
 
   [[nodiscard]] bool help_proxies() const {

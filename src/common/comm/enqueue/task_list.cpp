@@ -69,10 +69,11 @@ kernels::Launch TaskList::launch() const {
           static_cast<int>(owner_->settings.cpu_block_threads)};
 }
 
-// The send goes through slots: lent out, its buffer would stay in use until the peer has it all.
+// Both go through slots: lent out, the send's buffer would stay in use until the peer has it all, and a
+// network would write the receive's too early.
 void TaskList::mark(const Replacement& replacement) {
   kernels::Transfer& send = replacement.send->transfer;
-  send.reach = kernels::kUnreachable;
+  send.reach = replacement.receive->transfer.reach = kernels::kUnreachable;
   send.marks = replacement.receive->transfer.marks = words_.size();
   words_.push_back(send.share_bytes);
   words_.resize(words_.size() + send.stripes);

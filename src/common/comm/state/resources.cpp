@@ -16,6 +16,7 @@
 #include "transport/multicast/multicast.hpp"
 #include "transport/one_sided/one_sided.hpp"
 #include "transport/p2p/cross_memory.hpp"
+#include "transport/registration/net_regions.hpp"
 #include "transport/registration/windows.hpp"
 #include "transport/staging/staging.hpp"
 #include "transport/symmetric/symmetric_memory.hpp"
@@ -56,6 +57,10 @@ Resources::~Resources() = default;
 
 void Resources::await_unordered_replays() const {
   if (recorder.has_graphs() && !order->covers_replays()) device.synchronize_all();
+}
+
+transport::Registry* Resources::registry() const {
+  return windows ? &windows->registry() : net_regions ? &net_regions->registry() : nullptr;
 }
 
 void Resources::open_links(const schedule::Plan& plan, int first_channel) {
@@ -151,21 +156,24 @@ void Resources::make_state(const kernels::Stopwatch& stopwatch) {
   const std::size_t orders_at = steps_at + all_steps.size_bytes();
   std::vector<std::byte> image(orders_at + std::span(all_orders).size_bytes());
   const bool has_windows = layout().direct && layout().zero_copy && layout().ranks > 1;
+  const bool has_keys = layout().zero_copy && links->buffer_access() == transport::BufferAccess::registered;
   const std::size_t windows_at = kernels::round_up(image.size(), sizeof(transport::WindowRow));
   state_memory = memory::allocate(
-      device, windows_at + (has_windows ? transport::Windows::kTableBytes : 0),
+      device, windows_at + (has_windows || has_keys ? transport::Windows::kTableBytes : 0),
       device.info().fine_grain_frees_at_once ? gpu::MemoryKind::fine_grain : gpu::MemoryKind::device,
       "a communicator's state");
   link_states = reinterpret_cast<kernels::LinkState*>(state_memory->data() + links_at);
   stored_steps = reinterpret_cast<const kernels::Step*>(state_memory->data() + steps_at);
   if (!all_orders.empty()) orders = reinterpret_cast<const std::int32_t*>(state_memory->data() + orders_at);
 
-  std::byte* window_table = state_memory->data() + windows_at;
+  auto* const window_table = reinterpret_cast<transport::WindowRow*>(state_memory->data() + windows_at);
+  const transport::RankActivity activity = {*order, [this] { return health.has_failed(); },
+                                            [this] { return recorder.has_graphs(); }};
   if (has_windows) {
-    const transport::RankActivity activity = {*order, [this] { return health.has_failed(); },
-                                              [this] { return recorder.has_graphs(); }};
-    windows = std::make_unique<transport::Windows>(transport_context(), activity,
-                                                   reinterpret_cast<transport::WindowRow*>(window_table));
+    windows = std::make_unique<transport::Windows>(transport_context(), activity, window_table);
+  } else if (has_keys) {
+    net_regions =
+        std::make_unique<transport::NetRegions>(transport_context(), links->net(), activity, window_table);
   }
   one_sided = std::make_unique<transport::OneSided>(transport_context(), windows.get());
   symmetric_memory =

@@ -23,7 +23,9 @@
 namespace tutti::transport {
 class CrossMemory;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
 class Multicast;
+class NetRegions;
 class OneSided;
+class Registry;
 class SymmetricMemory;
 class Staging;
 class Windows;
@@ -43,6 +45,9 @@ struct Resources : Immovable {
 
   // Waits for the replays of graphs that `order` knows nothing of, if there may be any.
   void await_unordered_replays() const;
+
+  // Of `windows` or of `net_regions`, or null.
+  [[nodiscard]] transport::Registry* registry() const;
 
   [[nodiscard]] const schedule::CommLayout& layout() const { return planner.layout(); }
   [[nodiscard]] schedule::Shape with_hints(const schedule::Shape& shape) const {
@@ -88,6 +93,7 @@ struct Resources : Immovable {
   HostWaits host_waits;
   LaunchMemory launch_memory{device, settings};
   std::unique_ptr<transport::Windows> windows;           // null unless calls can be zero copy
+  std::unique_ptr<transport::NetRegions> net_regions;    // in their place, if NICs can use registered buffers
   std::unique_ptr<transport::CrossMemory> cross_memory;  // null unless CPU ranks may read each other
   std::unique_ptr<transport::OneSided> one_sided;
   std::unique_ptr<transport::SymmetricMemory> symmetric_memory;

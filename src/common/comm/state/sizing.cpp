@@ -35,6 +35,8 @@ constexpr std::int64_t kCachedSlotBytes = 24 << 20;
 constexpr std::int64_t kCpuChannelBytes = 1 << 20;
 constexpr std::int64_t kSmallestSlot = 4 << 10;
 constexpr std::int64_t kLargestSlot = 4 << 20;
+// A network's packets lie in host memory. For more than this, their small accesses cost more than a fence.
+constexpr std::uint32_t kNetworkLLBytes = 1 << 10;
 
 bool is_cpu(const PeerTable& peer_table, int rank) {
   return peer_table.info(rank).vendor == gpu::Vendor::cpu;
@@ -246,6 +248,10 @@ transport::Dimensions size_links(const schedule::Planner& planner, const Setting
       .step = {schedule::kStepSlots, layout.step_slot_bytes, ll_bytes},
       .network_slots = planner.network_slots(),
       .transfer = arena_transfer_link(layout, ll_bytes),
+      // A CPU needs no fence for a slot.
+      .network_ll_bytes = !layout.on_cpus || settings.protocol == ProtocolChoice::low_latency
+                              ? std::min(ll_bytes, kNetworkLLBytes)
+                              : 0,
   };
 }
 

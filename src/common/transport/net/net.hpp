@@ -29,6 +29,7 @@
 #include "transport/context.hpp"
 #include "transport/link.hpp"
 #include "transport/net/speed.hpp"
+#include "transport/net/zero_copy.hpp"
 
 namespace tutti::transport {
 
@@ -49,6 +50,11 @@ class NetEvents {
   // credit back until those steps have departed too.
   virtual void credited(std::uint32_t next_step) = 0;
 
+  // The rest is for a ZeroCopyEnd. At the receiver, just before `arrived`: the data is in the offered buffer.
+  virtual void filled_buffer() {}
+  // At the sender: the steps before `next_step` have arrived, and nothing will read their sources again.
+  virtual void acknowledged(std::uint32_t /*next_step*/) {}
+
  protected:
   ~NetEvents() = default;
 };
@@ -58,6 +64,7 @@ struct NetLink {
   std::uint32_t slot_count = 0;
   std::uint32_t slot_bytes = 0;
   std::uint32_t first_step = 0;
+  std::uint32_t small_bytes = 0;  // see NetEnd::small_slot
 };
 
 class NetEnd : Immovable {
@@ -67,6 +74,11 @@ class NetEnd : Immovable {
   // The device address of slot_count * slot_bytes, aligned to 512, in pinned host memory or on the GPU. Ask
   // only after PinnedPool::pin_all.
   [[nodiscard]] virtual std::byte* slots() const = 0;
+  // The host address at which a step lies if it has at most NetLink::small_bytes. That may be its slot, which
+  // kernels then do not use. It is null at an end that has no such place, where they do.
+  [[nodiscard]] virtual std::byte* small_slot(std::uint32_t step) const = 0;
+  // Null if the end needs its slots for all steps. Ask only once it has them.
+  [[nodiscard]] virtual ZeroCopyEnd* zero_copy() { return nullptr; }
   // What follows "via NET/" in the log, such as "Socket" or "IB/0/GDRDMA".
   [[nodiscard]] virtual std::string route() const = 0;
   // Whether a step departs only once the peer's host has it, so that the proxy can time the link. If not, the
@@ -82,6 +94,8 @@ class NetEnd : Immovable {
   virtual void send(std::uint32_t step, const kernels::SlotHeader& header) = 0;
   // At the receiver: the slots of the steps before `next_step` are free. A later credit may replace this one.
   virtual void give_credit(std::uint32_t next_step) = 0;
+  // At the receiver, for a sender with zero copy: tells it now which steps have arrived. Credit does so too.
+  virtual void acknowledge() {}
 };
 
 class Net : Immovable {
@@ -117,6 +131,12 @@ class Net : Immovable {
   [[nodiscard]] virtual bool needs_closing() const { return false; }
   // How often traffic to a peer has been moved off a path that failed. Any thread may ask.
   [[nodiscard]] virtual std::uint64_t failovers() const { return 0; }
+
+  // Which of the application's memory a ZeroCopyEnd can use.
+  [[nodiscard]] virtual BufferAccess buffer_access() const { return BufferAccess::none; }
+  // For BufferAccess::registered. The region is usable for as long as the result lives. It throws if the
+  // network cannot use it. Any thread but the proxy may call it, since it may wait for the device.
+  virtual std::shared_ptr<void> register_region(std::span<const std::byte> /*bytes*/) { return nullptr; }
 
   [[nodiscard]] virtual NetSpeed speed() const { return {.over_sockets = 1}; }
 

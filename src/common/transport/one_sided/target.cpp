@@ -84,7 +84,8 @@ OneSidedMessage Target::open(int peer, WindowNumber number) {
   const auto found = windows_.find(number);
   if (found == windows_.end() || found->second.is_closing) return {.kind = Kind::closed, .window = number};
   Window& window = found->second;
-  const std::optional<bool> is_mapped = window.registration ? mapped_->demand(*window.registration) : false;
+  const std::optional<bool> is_mapped =
+      window.registration && mapped_ != nullptr ? mapped_->demand(*window.registration) : false;
   if (!is_mapped) return {.kind = Kind::absent, .window = number};
   window.origins.insert(peer);
   return {.kind = Kind::opened,

@@ -12,6 +12,7 @@
 #include "base/log.hpp"
 #include "bootstrap/plain.hpp"
 #include "topology/affinity.hpp"
+#include "transport/preferences.hpp"
 
 namespace tutti::transport {
 namespace {
@@ -54,7 +55,11 @@ LinkId take_label(int peer, bootstrap::Bytes& bytes) {
 }  // namespace
 
 Proxy::Proxy(const Context& context, const topology::Machine& machine, Net* net, Client client)
-    : context_(context), net_(net), client_(std::move(client)), launches_(context, [this] { wake(); }) {
+    : context_(context),
+      net_(net),
+      cores_(cores_of_rank(context)),
+      client_(std::move(client)),
+      launches_(context, [this] { wake(); }) {
   // The mesh outlives the proxy.
   context.mesh.on_message(bootstrap::Topic::link,
                           [weak = std::weak_ptr(inbox_)](int peer, bootstrap::Message message) {
@@ -64,8 +69,11 @@ Proxy::Proxy(const Context& context, const topology::Machine& machine, Net* net,
   auto& proxies = process_wide<NetworkProxies>();
   const std::lock_guard lock(proxies.mutex);
   proxies.all.reserve(proxies.all.size() + 1);  // so that nothing throws once the thread runs
-  thread_ = topology::start_thread_near(machine, context.device.info().pci_id, "tutti-proxy",
-                                        [this] { guarded([this] { run(); }); });
+  thread_ = topology::start_thread_near(machine, context.device.info().pci_id, "tutti-proxy", [this] {
+    guarded([this] { run(); });
+    const std::lock_guard last(sweeping_);
+    revoke_buffers();
+  });
   if (net_ == nullptr) return;
   proxies.all.push_back(this);
   at_exit(ExitPhase::networks, drain_all);
@@ -189,6 +197,8 @@ void Proxy::run() {
 
 bool Proxy::expects_news(Clock::duration waited) const {
   if (proxied_.empty()) return false;
+  // A replay starts with a host node, whose thread would wait milliseconds for a core if all of them polled.
+  if (cores_ <= 2 && launches_.has_replayed() && !launches_.in_flight()) return false;
   if (waited < kPolling) return true;
   if (context_.device.info().vendor == gpu::Vendor::cpu) return false;
   return (waited < kPollingForReplay && launches_.has_replayed()) ||
@@ -213,9 +223,16 @@ bool Proxy::sweep(bool arms) {
 }
 
 bool Proxy::carry() {
+  if (context_.control != nullptr && __atomic_load_n(&context_.control->abort, __ATOMIC_RELAXED) != 0)
+    revoke_buffers();
   bool moved = false;
   for (End* end : proxied_) moved = end->poll() || moved;
   return (net_ != nullptr && net_->poll()) || moved;
+}
+
+// A kernel that has shown its buffers to the network waits for this before it fails.
+void Proxy::revoke_buffers() noexcept {
+  for (End* end : proxied_) end->revoke();
 }
 
 // Sleeps briefly if a caller has done the proxy's work since the last time. That caller then handles the

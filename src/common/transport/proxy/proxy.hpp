@@ -66,6 +66,8 @@ class Proxy : Immovable {
   // Carries data on the calling thread, and returns whether anything moved. While that goes on, the proxy's
   // own thread stays out of the way.
   bool help();
+  // Whether its thread would only take the caller's core away.
+  [[nodiscard]] bool lacks_core() const { return cores_ < 2; }
   // Gives the work back to the proxy's thread at once.
   void resume();
 
@@ -90,6 +92,7 @@ class Proxy : Immovable {
   void guarded(Step step);
   bool sweep(bool arms = false);
   bool carry();
+  void revoke_buffers() noexcept;
   bool stand_by();
   void rest(Clock::duration waited);
   void wake();
@@ -100,6 +103,7 @@ class Proxy : Immovable {
 
   const Context& context_;
   Net* net_;
+  const int cores_;  // of the rank
   Client client_;
   std::shared_ptr<Inbox<Request>> inbox_ = std::make_shared<Inbox<Request>>();
   std::mutex sweeping_;  // guards the network and the ends

@@ -13,8 +13,6 @@ constexpr int kMostUnanswered = 8;
 // For a peer that no longer touches the memory, but must let its kernels end before it can unmap it. Those
 // may be waiting for this rank.
 constexpr std::chrono::milliseconds kUnmappingPatience{200};
-// In a rank's own entry of a row, this makes kernels stage.
-constexpr std::uint64_t kBarred = 1;
 
 }  // namespace
 
@@ -92,7 +90,7 @@ void Exports::publish(const Export& mapped) {
   if (attachment.is_in_graph) {
     // A replay may be reading the row, so the entry that opens it is written last.
     WindowRow barred = mapped.offsets;
-    barred[rank_] = kBarred;
+    barred[rank_] = kBarredWindow;
     context_.device.copy_now(table_ + attachment.row, &barred, sizeof barred);
   }
   context_.device.copy_now(table_ + attachment.row, &mapped.offsets, sizeof mapped.offsets);
@@ -119,7 +117,7 @@ void Exports::refuse(Serial serial) {
 }
 
 void Exports::bar(std::size_t row) {
-  context_.device.copy_now(&table_[row][rank_], &kBarred, sizeof kBarred);
+  context_.device.copy_now(&table_[row][rank_], &kBarredWindow, sizeof kBarredWindow);
 }
 
 void Exports::detach(Serial serial, bool may_be_in_use) {

@@ -16,9 +16,6 @@
 
 namespace tutti::transport {
 
-// A row of kernels::Tables::windows.
-using WindowRow = std::array<std::uint64_t, kernels::kWindowWords>;
-
 // It is for the registry's thread, except where a method says otherwise or waits.
 class Exports final : public RegistrationTarget {
  public:

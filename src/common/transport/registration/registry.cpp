@@ -76,6 +76,19 @@ void Registry::remove(Serial serial) {
   thread_.request_sweep();
 }
 
+std::shared_ptr<Serial> Registry::hold(std::shared_ptr<const Region> region) {
+  auto serial = std::make_unique<Serial>();
+  *serial = add(std::move(region));
+  return {serial.release(), [this](Serial* released) {
+            const std::unique_ptr<Serial> owned(released);
+            try {
+              remove(*owned);
+            } catch (const std::exception& error) {
+              log::info(log::Subsystem::reg, "A buffer stays registered: {}", error.what());
+            }
+          }};
+}
+
 std::optional<bool> Registry::demand(Serial serial) {
   const std::lock_guard lock(mutex_);
   const Entry& entry = entries_.at(serial);

@@ -62,6 +62,8 @@ class Registry : Immovable {
   // Registers explicitly, and waits briefly for the target. Each `add` needs its own `remove`.
   Serial add(std::shared_ptr<const Region> region);
   void remove(Serial serial);
+  // The same pair, where the result's end removes.
+  std::shared_ptr<Serial> hold(std::shared_ptr<const Region> region);
   // Whether the target has attached an explicit registration, or nothing while that is under way.
   std::optional<bool> demand(Serial serial);
   // Whether such a registration has been given something to `keep`.

@@ -1,14 +1,15 @@
 // A target is whatever must be prepared before calls can use a region of the application's memory in place.
 //
-// The peers of a host are one: they map the region. A NIC, which needs a memory key, would fit the same
-// three steps.
+// The peers of a host are one: they map the region. A rank's NICs are another, and make keys for it.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
 
+#include "abi/state.hpp"
 #include "base/immovable.hpp"
 #include "transport/registration/region.hpp"
 
@@ -16,6 +17,11 @@ namespace tutti::transport {
 
 // Names a registration. It is never used again.
 using Serial = std::uint64_t;
+
+// A row of kernels::Tables::windows.
+using WindowRow = std::array<std::uint64_t, kernels::kWindowWords>;
+// In a rank's own word of a row, this makes kernels stage.
+inline constexpr std::uint64_t kBarredWindow = 1;
 
 struct Attachment {
   Serial serial = 0;

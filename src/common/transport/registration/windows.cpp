@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "base/lifetime/fork.hpp"
-#include "base/log.hpp"
 #include "memory/app_allocations.hpp"
 
 namespace tutti::transport {
@@ -59,19 +58,6 @@ Windows::~Windows() {
   } catch (const std::exception&) {
     // The peers unmap the rest when their own communicators end.
   }
-}
-
-std::shared_ptr<Serial> Windows::open(std::shared_ptr<const Region> region) {
-  auto serial = std::make_unique<Serial>();
-  *serial = registry_.add(std::move(region));
-  return {serial.release(), [this](Serial* released) {
-            const std::unique_ptr<Serial> owned(released);
-            try {
-              registry_.remove(*owned);
-            } catch (const std::exception& error) {
-              log::info(log::Subsystem::reg, "A window stays mapped: {}", error.what());
-            }
-          }};
 }
 
 std::shared_ptr<std::byte> Windows::hold(int peer, Serial serial, UserBuffer theirs) {

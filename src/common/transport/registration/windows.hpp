@@ -31,7 +31,9 @@ class Windows : Immovable {
 
   // Waits briefly for the peers' processes, but not for a call of theirs. They unmap the region once no
   // result for it lives and no launch needs it.
-  std::shared_ptr<Serial> open(std::shared_ptr<const Region> region);
+  std::shared_ptr<Serial> open(std::shared_ptr<const Region> region) {
+    return registry_.hold(std::move(region));
+  }
   // Whether all peers have mapped such a region, or nothing while they are at it.
   std::optional<bool> demand(Serial serial) { return registry_.demand(serial); }
   // Whether a region that all peers have mapped could be bound to a multicast group, and is not yet.
@@ -55,11 +57,7 @@ class Windows : Immovable {
   // Does both for an allocation that is about to be freed, on every communicator of the process.
   static void close_automatic_everywhere(const gpu::Memory& allocation, std::chrono::milliseconds patience);
 
-  // See Registry.
-  std::optional<std::size_t> find(UserBuffer buffer, const Registry::Use& use) {
-    return registry_.find(buffer, use);
-  }
-  void end_launch(std::optional<gpu::StreamHandle> stream) { registry_.end_launch(stream); }
+  [[nodiscard]] Registry& registry() { return registry_; }
 
   void note_departure(int peer);
 

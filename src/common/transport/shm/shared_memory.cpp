@@ -159,6 +159,7 @@ class SharedMemory::CopyingEnd final : public DirectEnd {
     kernels::LinkEnd end = DirectEnd::for_kernels();
     end.headers = reinterpret_cast<kernels::Header*>(headers_.device());
     end.slots = slots_;
+    end.traits = kernels::LinkEnd::proxied;
     return end;
   }
 

@@ -46,6 +46,10 @@ class LinkEnd : Immovable {
 
   [[nodiscard]] const LinkId& id() const { return link_.id; }
   [[nodiscard]] std::byte* slots() const;
+  // Null for slots on the GPU.
+  [[nodiscard]] std::byte* host_slot(std::uint32_t step) const {
+    return gpu_slots_ == nullptr ? slot_of(step - link_.first_step) : nullptr;
+  }
   [[nodiscard]] std::string route() const;
 
   // As in NetEnd.

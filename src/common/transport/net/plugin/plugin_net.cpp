@@ -47,6 +47,7 @@ class View final : public NetEnd {
   ~View() override { end_.detach(); }
 
   [[nodiscard]] std::byte* slots() const override { return end_.slots(); }
+  [[nodiscard]] std::byte* small_slot(std::uint32_t step) const override { return end_.host_slot(step); }
   [[nodiscard]] std::string route() const override { return end_.route(); }
   [[nodiscard]] bootstrap::Bytes address() const override { return end_.address(); }
   void connect(std::span<const std::byte> address) override { end_.connect(address); }

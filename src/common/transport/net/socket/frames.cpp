@@ -7,7 +7,7 @@ namespace tutti::transport::socket {
 namespace {
 
 // A write stops at the frame that passes this, so that the reader works on it while the next is written.
-constexpr std::size_t kWriteBytes = 256 << 10;
+constexpr std::size_t kWriteBytes = 1 << 20;
 
 }  // namespace
 
@@ -41,6 +41,12 @@ void FrameReader::feed(std::span<const std::byte> bytes, FrameSink& sink) {
     bytes = bytes.subspan(size);
     fill(size, sink);
   }
+}
+
+void FrameReader::divert(std::span<const std::byte> from, std::byte* to) noexcept {
+  const std::uintptr_t offset =
+      reinterpret_cast<std::uintptr_t>(missing_.data()) - reinterpret_cast<std::uintptr_t>(from.data());
+  if (offset < from.size()) missing_ = {to + offset, missing_.size()};
 }
 
 void FrameReader::advance(std::size_t bytes, FrameSink& sink) {

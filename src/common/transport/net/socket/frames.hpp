@@ -19,8 +19,8 @@ class SocketEnd;
 // Copying this much takes far longer than handing it to a thread.
 inline constexpr std::size_t kLargeBytes = 32 << 10;
 
-// For a receiving end it announces the step's slot. For a sending end the step is credit, and no data
-// follows.
+// For a receiving end it announces the step's slot. For a sending end the step is credit, `header.hash` is
+// the first step that has yet to arrive, and no data follows.
 struct Frame {
   std::uint32_t end;  // as the rank that reads the frame numbers its ends
   std::uint32_t step;
@@ -65,6 +65,8 @@ class FrameReader {
   void fill(std::size_t bytes, FrameSink& sink);
   // Takes the stream's next bytes from elsewhere.
   void feed(std::span<const std::byte> bytes, FrameSink& sink);
+  // If the current frame's data goes to a place in `from`, the rest of it goes as far into `to`.
+  void divert(std::span<const std::byte> from, std::byte* to) noexcept;
 
  private:
   void advance(std::size_t bytes, FrameSink& sink);

@@ -80,6 +80,13 @@ void Outlet::post(const FrameWriter::Item& item, bool can_wait) {
   if (flow == nullptr) ask_for_tick();
 }
 
+void Outlet::halt() noexcept {
+  is_given_up_ = true;
+  backlog_.clear();
+  for (Flow& flow : flows_) flow.connection.halted = true;
+  await_calls();
+}
+
 // Rails may differ in speed and in their other load, so a large frame takes the one with the least before it.
 Outlet::Flow* Outlet::choose_flow(std::size_t bytes) {
   if (!is_called_back_) return nullptr;

@@ -51,6 +51,8 @@ class Outlet final : public FrameOutlet, Immovable {
 
   [[nodiscard]] std::uint32_t parts_for(std::uint32_t bytes) const override;
   void post(const FrameWriter::Item& item, bool can_wait) override;
+  void await_calls() const noexcept override { parts_.poller.await_calls(); }
+  void halt() noexcept override;
 
   // The end of one of its calls. The stream has no socket if that has failed.
   void on_answer(const Greeting& greeting, bootstrap::Stream stream);

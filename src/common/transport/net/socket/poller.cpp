@@ -68,28 +68,36 @@ void SocketPoller::write_lazily(Connection& connection) {
 
 bool SocketPoller::poll() {
   const bool armed = std::exchange(armed_, false);
-  bool moved = workers_.collect([this](const SocketCall& call) { settle(call); });
+  bool moved = collect_calls();
   if (!lazy_.empty() && (armed || Clock::now() > lazy_deadline_)) {
     for (Connection* connection : lazy_) write_soon(*connection);
     lazy_.clear();
   }
   moved = write_listed() || moved;
   moved = take_events() || moved;
+  // What has come may want an answer, and a caller that helps may not poll again.
+  if (!listed_.empty()) write_listed();
   // No descriptor tells of a worker's call's end, and that is never far off.
   return moved || (armed && workers_.busy());
+}
+
+// This comes before each new call too. Otherwise the workers would idle while this thread makes a whole row.
+bool SocketPoller::collect_calls() {
+  return workers_.collect([this](const SocketCall& call) { settle(call); });
 }
 
 bool SocketPoller::write_listed() {
   writing_.clear();
   writing_.swap(listed_);
   for (Connection* connection : writing_) {
+    collect_calls();
     connection->listed = false;
-    if (connection->writer.empty()) continue;  // it has been closed
+    if (connection->writer.empty() || connection->halted) continue;  // it is empty if it has been closed
     SocketCall call{connection, connection->socket.get(), true};
     call.piece_count = connection->writer.next(call.pieces).size();
     // Already, since the one event that tells of room may come before the call is collected.
     connection->full = true;
-    begin(call);
+    begin(call, connection != writing_.back());
   }
   return !writing_.empty();
 }
@@ -123,19 +131,22 @@ bool SocketPoller::take_events() {
 }
 
 void SocketPoller::read(Connection& connection) {
-  for (int reads = 0; reads < kMostReadsInTurn && connection.socket; ++reads) {
+  for (int reads = 0; reads < kMostReadsInTurn; ++reads) {
+    collect_calls();
+    if (!connection.socket) return;
     const std::array<iovec, 2> room = connection.reader->room();
     SocketCall call{&connection, connection.socket.get(), false, room.size(), {room[0], room[1]}};
-    if (!begin(call)) return;
+    if (!begin(call, false)) return;
   }
 }
 
-// Returns whether all of it has moved already.
-bool SocketPoller::begin(SocketCall& call) {
+// Returns whether all of it has moved already. Even a short write takes microseconds, since it runs the whole
+// stack, so those to several peers go side by side.
+bool SocketPoller::begin(SocketCall& call, bool others_wait) {
   call.connection->busy = true;
   call.sealed_reader = call.connection->sealed_reader.get();
   call.sealed_writer = call.connection->sealed_writer.get();
-  if (call.size() >= kLargeBytes && workers_.take(call)) return false;
+  if ((call.size() >= kLargeBytes || others_wait) && workers_.take(call)) return false;
   call.run();
   return settle(call);
 }

@@ -32,6 +32,7 @@ struct Connection {
   bool listed = false;  // for a write
   bool busy = false;    // with a system call
   bool full = false;
+  bool halted = false;  // nothing more is written, but what the socket has taken still arrives
 };
 
 class SocketEvents {
@@ -64,6 +65,9 @@ class SocketPoller : Immovable {
   // That may also wait some microseconds for more, to share a system call with it.
   void write_lazily(Connection& connection);
 
+  // Once it returns, no system call is under way until the next poll.
+  void await_calls() const noexcept { workers_.await_calls(); }
+
   // As in Net.
   bool poll();
   void arm() { armed_ = true; }
@@ -73,10 +77,11 @@ class SocketPoller : Immovable {
   using Clock = std::chrono::steady_clock;
 
   void control(int operation, int descriptor, std::uint32_t events, Connection* connection) const;
+  bool collect_calls();
   bool write_listed();
   bool take_events();
   void read(Connection& connection);
-  bool begin(SocketCall& call);
+  bool begin(SocketCall& call, bool others_wait);
   bool settle(const SocketCall& call);
 
   SocketEvents& events_;

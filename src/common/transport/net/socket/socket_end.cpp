@@ -3,13 +3,6 @@
 #include "bootstrap/plain.hpp"
 
 namespace tutti::transport::socket {
-namespace {
-
-bool is_before(std::uint32_t step, std::uint32_t other) {
-  return static_cast<std::int32_t>(step - other) < 0;
-}
-
-}  // namespace
 
 SocketEnd::SocketEnd(FrameOutlet& outlet, const NetLink& link, NetEvents& events, std::uint32_t number,
                      const memory::PinnedBuffer& slots)
@@ -26,9 +19,9 @@ void SocketEnd::connect(std::span<const std::byte> address) {
   other_ = bootstrap::from_bytes<std::uint32_t>(address, peer());
 }
 
-void SocketEnd::send(std::uint32_t step, const kernels::SlotHeader& header) {
+void SocketEnd::send_from(std::uint32_t step, const kernels::SlotHeader& header, std::byte* source) {
   const std::uint32_t parts = outlet_.parts_for(header.bytes);
-  step_at(step) = {.header = header, .last_part = parts - 1};
+  step_at(step) = {.header = header, .data = source, .last_part = parts - 1};
   sent_ = step + 1;
   for (std::uint32_t part = 0; part < parts; ++part) post_part(step, part);
 }
@@ -38,17 +31,43 @@ void SocketEnd::post_part(std::uint32_t step, std::uint32_t part) {
   state.busy |= 1U << part;
   state.connections[part] = nullptr;
   const Frame frame{other_, step, state.header, part, state.last_part};
-  outlet_.post({frame, {slot_of(step) + frame.offset(), frame.bytes()}, this}, false);
+  outlet_.post({frame, {state.data + frame.offset(), frame.bytes()}, this}, false);
 }
 
 // A sender of small steps that has half of its slots left is in no hurry.
 void SocketEnd::give_credit(std::uint32_t next_step) {
   freed_ = next_step;
-  has_given_credit_ = true;
   post_credit(freed_ - credited_ < link_.slot_count / 2 && step_at(freed_ - 1).header.bytes < kLargeBytes);
 }
 
-void SocketEnd::post_credit(bool can_wait) { outlet_.post({{other_, freed_, {}}, {}, this}, can_wait); }
+void SocketEnd::post_credit(bool can_wait) {
+  has_given_credit_ = true;
+  outlet_.post({{other_, freed_, {.hash = next_}}, {}, this}, can_wait);
+}
+
+// A kernel ends its offer only once it has taken all of the call's steps.
+void SocketEnd::offer(const BufferOffer& offer) {
+  for (std::uint32_t index = 0; index < link_.slot_count; ++index) {
+    const Step& step = steps_[index];
+    if ((step.busy | step.whole) != 0 && step.data != slot_of(index))
+      fail(Status::remote_error, "rank {} sent more steps than its call has", peer());
+  }
+  offer_ = offer;
+}
+
+void SocketEnd::revoke() noexcept {
+  if (is_sending()) return outlet_.halt();
+  offer_ = {};
+  outlet_.await_calls();
+  for (std::uint32_t index = 0; index < link_.slot_count; ++index) {
+    Step& step = steps_[index];
+    for (std::uint32_t part = 0; part < kMostParts; ++part) {
+      if ((step.busy >> part & 1) != 0)
+        step.connections[part]->reader->divert({step.data, step.header.bytes}, slot_of(index));
+    }
+    step.data = slot_of(index);
+  }
+}
 
 void SocketEnd::on_placed(const Frame& frame, const Connection& connection) {
   if (is_sending()) step_at(frame.step).connections[frame.part] = &connection;
@@ -70,14 +89,17 @@ void SocketEnd::on_written(const Frame& frame) {
 
 // Credit may come for a step whose repeat is still to be written, and then its slot is not free yet.
 void SocketEnd::pass_on_credit() {
+  const std::uint32_t oldest = acknowledged_;
+  while (acknowledged_ != confirmed_ && step_at(acknowledged_).busy == 0) ++acknowledged_;
+  if (acknowledged_ != oldest) events_.acknowledged(acknowledged_);
   const std::uint32_t first = credited_;
-  while (credited_ != freed_ && step_at(credited_).busy == 0) ++credited_;
+  while (credited_ != freed_ && credited_ != acknowledged_) ++credited_;
   if (credited_ != first) events_.credited(credited_);
 }
 
 std::byte* SocketEnd::place_for(const Frame& frame, const Connection& connection) {
   if (!fits(frame)) return nullptr;
-  if (is_sending()) return frame.header.bytes == 0 && !is_before(sent_, frame.step) ? slots_.host() : nullptr;
+  if (is_sending()) return frame.header.bytes == 0 && !precedes(sent_, frame.step) ? slots_.host() : nullptr;
   Step& step = step_at(frame.step);
   const std::uint32_t seen = step.whole | step.busy;
   const bool agrees =
@@ -85,11 +107,15 @@ std::byte* SocketEnd::place_for(const Frame& frame, const Connection& connection
   if (frame.step - next_ >= link_.slot_count || frame.step - freed_ >= link_.slot_count || !agrees ||
       (seen >> frame.part & 1) != 0)
     return nullptr;
+  if (seen == 0) {
+    std::byte* const in_buffer = offer_.place_of(frame.step, frame.header);
+    step.data = in_buffer != nullptr ? in_buffer : slot_of(frame.step);
+  }
   step.header = frame.header;
   step.last_part = frame.last_part;
   step.busy |= 1U << frame.part;
   step.connections[frame.part] = &connection;
-  return slot_of(frame.step) + frame.offset();
+  return step.data + frame.offset();
 }
 
 bool SocketEnd::fits(const Frame& frame) const {
@@ -99,20 +125,23 @@ bool SocketEnd::fits(const Frame& frame) const {
 
 bool SocketEnd::is_repeat(const Frame& frame) const {
   if (is_sending() || !fits(frame)) return false;
-  return is_before(frame.step, next_) || (frame.step - next_ < link_.slot_count &&
-                                          (steps_[index_of(frame.step)].whole >> frame.part & 1) != 0);
+  return precedes(frame.step, next_) || (frame.step - next_ < link_.slot_count &&
+                                         (steps_[index_of(frame.step)].whole >> frame.part & 1) != 0);
 }
 
 void SocketEnd::on_read(const Frame& frame) {
   if (is_sending()) {
     // Older credit may have taken a slower connection.
     if (frame.step - freed_ <= sent_ - freed_) freed_ = frame.step;
+    if (frame.header.hash - confirmed_ <= sent_ - confirmed_) confirmed_ = frame.header.hash;
     return pass_on_credit();
   }
   step_at(frame.step).busy &= ~(1U << frame.part);
-  for (step_at(frame.step).whole |= 1U << frame.part; step_at(next_).is_whole(); ++next_) {
-    step_at(next_).whole = 0;
-    events_.arrived(next_, step_at(next_).header);
+  for (step_at(frame.step).whole |= 1U << frame.part; step_at(next_).is_whole();) {
+    const std::uint32_t step = next_++;
+    step_at(step).whole = 0;
+    if (step_at(step).data != slot_of(step)) events_.filled_buffer();
+    events_.arrived(step, step_at(step).header);
   }
 }
 
@@ -121,7 +150,7 @@ void SocketEnd::repeat_frames_of(const Connection& closed) {
     if (has_given_credit_) post_credit(false);
     return;
   }
-  for (std::uint32_t step = credited_; step != sent_; ++step) {
+  for (std::uint32_t step = acknowledged_; step != sent_; ++step) {
     for (std::uint32_t part = 0; part < kMostParts; ++part) {
       if (step_at(step).connections[part] == &closed) post_part(step, part);
     }

@@ -1,7 +1,7 @@
 // One end of a link over TCP. A link's steps take several connections, so each end puts them back in order.
 //
-// A slot stays as it is until its credit returns. So the steps that a failed connection may have lost can be
-// sent again from their slots, and the receiver drops those that it has already.
+// A step's data stays as it is until the receiver has acknowledged it. So the steps that a failed connection
+// may have lost can be sent again, and the receiver drops those that it has already.
 #pragma once
 
 #include <array>
@@ -22,24 +22,37 @@ class FrameOutlet {
   [[nodiscard]] virtual std::uint32_t parts_for(std::uint32_t bytes) const = 0;
   // A frame that `can_wait` may be held back for a moment.
   virtual void post(const FrameWriter::Item& item, bool can_wait) = 0;
+  // As in SocketPoller.
+  virtual void await_calls() const noexcept = 0;
+  // Reads no more of any frame's data, and so writes nothing more to the peer.
+  virtual void halt() noexcept = 0;
 
  protected:
   ~FrameOutlet() = default;
 };
 
-class SocketEnd final : public NetEnd {
+class SocketEnd final : public NetEnd, ZeroCopyEnd {
  public:
   // `number` names it in frames.
   SocketEnd(FrameOutlet& outlet, const NetLink& link, NetEvents& events, std::uint32_t number,
             const memory::PinnedBuffer& slots);
 
   [[nodiscard]] std::byte* slots() const override { return slots_.device(); }
+  [[nodiscard]] std::byte* small_slot(std::uint32_t step) const override { return slot_of(step); }
+  [[nodiscard]] ZeroCopyEnd* zero_copy() override { return this; }
   [[nodiscard]] std::string route() const override { return "Socket"; }
   [[nodiscard]] bool departs_on_arrival() const override { return false; }
   [[nodiscard]] bootstrap::Bytes address() const override;
   void connect(std::span<const std::byte> address) override;
-  void send(std::uint32_t step, const kernels::SlotHeader& header) override;
+  void send(std::uint32_t step, const kernels::SlotHeader& header) override {
+    send_from(step, header, slot_of(step));
+  }
   void give_credit(std::uint32_t next_step) override;
+
+  void send_from(std::uint32_t step, const kernels::SlotHeader& header, std::byte* source) override;
+  void offer(const BufferOffer& offer) override;
+  void acknowledge() override { post_credit(false); }
+  void revoke() noexcept override;
 
   [[nodiscard]] int peer() const { return link_.id.peer; }
   [[nodiscard]] bool is_sending() const { return link_.id.sending; }
@@ -63,6 +76,7 @@ class SocketEnd final : public NetEnd {
   // The sets have a bit for each part.
   struct Step {
     kernels::SlotHeader header{};
+    std::byte* data = nullptr;  // in its slot, or in a buffer of the application's
     std::uint32_t last_part = 0;
     std::uint32_t whole = 0;  // written or read, until the step's turn comes
     std::uint32_t busy = 0;   // queued for writing, or being read
@@ -91,8 +105,11 @@ class SocketEnd final : public NetEnd {
   // Each is the first step that is not so yet.
   std::uint32_t next_ = link_.first_step;  // departed, or arrived
   std::uint32_t sent_ = next_;
-  std::uint32_t freed_ = next_;     // by the receiver's kernel
-  std::uint32_t credited_ = next_;  // as far as the sender's proxy, or the receiver's socket, has been told
+  std::uint32_t freed_ = next_;      // by the receiver's kernel
+  std::uint32_t credited_ = next_;   // as far as the sender's proxy, or the receiver's socket, has been told
+  std::uint32_t confirmed_ = next_;  // as arrived, by the receiver
+  std::uint32_t acknowledged_ = next_;  // that, and no repeat of it is queued
+  BufferOffer offer_;
   bool has_given_credit_ = false;
 };
 

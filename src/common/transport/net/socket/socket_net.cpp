@@ -18,6 +18,7 @@
 #include "transport/net/net.hpp"
 #include "transport/net/socket/outlet.hpp"
 #include "transport/net/socket/socket_end.hpp"
+#include "transport/preferences.hpp"
 #include "transport/proxy/inbox.hpp"
 
 namespace tutti::transport {
@@ -50,12 +51,8 @@ struct Peer {
 
 int worker_count(const Context& context) {
   if (context.settings.socket_threads >= 0) return static_cast<int>(context.settings.socket_threads);
-  const bootstrap::Mesh& mesh = context.mesh;
-  int sharing = 0;
-  for (int rank = 0; rank < mesh.size(); ++rank)
-    sharing += mesh.member(rank).machine == mesh.member(mesh.rank()).machine ? 1 : 0;
-  const auto neighbours = static_cast<int>(context.peer_table.neighbours(mesh.rank()).size());
-  return std::min(spare_cores(neighbours, sharing), kMostWorkers);
+  // The caller and the proxy have a core each.
+  return std::clamp(cores_of_rank(context) - 2, 0, kMostWorkers);
 }
 
 class SocketNet final : public Net, SocketEvents, FrameSink {
@@ -95,6 +92,8 @@ class SocketNet final : public Net, SocketEvents, FrameSink {
     if (!drained || context_.device.info().vendor != gpu::Vendor::cpu) return;
     for (const memory::PinnedBuffer& slots : slots_) memory::discard_pages({slots.host(), slots.size()});
   }
+
+  [[nodiscard]] BufferAccess buffer_access() const override { return BufferAccess::host_memory; }
 
   void arm() override { poller_.arm(); }
   [[nodiscard]] int descriptor() const override { return poller_.descriptor(); }

@@ -1,8 +1,6 @@
 #include "transport/net/socket/workers.hpp"
 
-#include <sched.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -85,6 +83,12 @@ void SocketWorkers::discard_call_of(const Connection& connection) {
   }
 }
 
+void SocketWorkers::await_calls() const noexcept {
+  for (const Worker& worker : workers_) {
+    for (Backoff backoff; worker.state == State::offered || worker.state == State::calling;) backoff.wait();
+  }
+}
+
 void SocketWorkers::Worker::serve() {
   Backoff backoff;
   for (State now = state; now != State::stopping; now = state) {
@@ -111,14 +115,6 @@ bool SocketWorkers::Worker::hand_back() {
     return false;
   call.run();
   return true;
-}
-
-int spare_cores(int ranks_on_host, int ranks_on_machine) {
-  cpu_set_t allowed;
-  // The call fails on a machine with more cores than the set holds.
-  const int cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
-  const int all_cores = static_cast<int>(::sysconf(_SC_NPROCESSORS_ONLN));
-  return std::max(std::min(cores / ranks_on_host, all_cores / ranks_on_machine) - 2, 0);
 }
 
 }  // namespace tutti::transport::socket

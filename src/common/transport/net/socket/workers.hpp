@@ -65,6 +65,8 @@ class SocketWorkers : Immovable {
 
   // Waits for the end of the connection's call, if a worker has one, and forgets it.
   void discard_call_of(const Connection& connection);
+  // Waits for the end of all calls, and leaves them to `collect`.
+  void await_calls() const noexcept;
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -88,9 +90,5 @@ class SocketWorkers : Immovable {
   std::vector<Worker> workers_;
   int busy_ = 0;
 };
-
-// The cores that a rank can spare, beside the caller's and the proxy's. The ranks of its host share its CPU
-// set, and those of all hosts that its machine passes for, such as containers, share that machine's cores.
-int spare_cores(int ranks_on_host, int ranks_on_machine);
 
 }  // namespace tutti::transport::socket

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "transport/net/net.hpp"
 #include "transport/net/verbs/path.hpp"
 
 namespace tutti::transport::verbs {
@@ -14,7 +15,7 @@ class Outbound final : public Path {
    public:
     // For each part of the step.
     virtual void on_acknowledged(std::uint32_t step) = 0;
-    virtual void on_credit(std::uint32_t next_step) = 0;
+    virtual void on_reply(std::uint32_t freed, std::uint32_t arrived) = 0;
     // The greeting has reached the peer's NIC.
     virtual void on_proved(Outbound& path) = 0;
     virtual void on_error(Outbound& path, const ibv_wc& completion) = 0;
@@ -26,29 +27,31 @@ class Outbound final : public Path {
   enum class Stage : std::uint8_t { asked, connecting, proving, live };
 
   // The `sends` of `parts` are worked out here.
-  Outbound(Owner& owner, const Parts& parts, std::uint32_t slot_bytes);
+  Outbound(Owner& owner, const Parts& parts, const NetLink& link);
 
   void greet();
-  // Returns the number of the step's parts.
-  std::uint32_t post_step(std::uint32_t step, const kernels::SlotHeader& header);
+  // Returns the number of the step's parts. Without a source it is in its slot.
+  std::uint32_t post_step(std::uint32_t step, const kernels::SlotHeader& header, std::optional<Place> source);
   // Finds out whether the path still works. It needs nothing of the peer's process.
   void probe();
   [[nodiscard]] bool is_busy() const { return under_way_ > 0; }
 
   Stage stage = Stage::asked;
-  std::uint64_t peer_slots = 0;
-  std::uint32_t peer_key = 0;
+  Place peer_slots;
+  Place peer_small_slots;
   int quiet_ticks = 0;             // since the last completion
   std::uint32_t known_losses = 0;  // of its route, when it went live
   std::optional<Error> failure;
 
  private:
   void completed(const ibv_wc& completion) override;
-  void post_part(QueuePair& pair, std::uint32_t step, std::uint32_t begin, std::uint32_t end);
+  void post_part(QueuePair& pair, std::uint32_t step, Place from, Place to, std::uint32_t bytes);
 
   Owner& owner_;
   std::uint32_t slot_count_;
   std::uint32_t slot_bytes_;
+  std::uint32_t small_bytes_;
+  BufferOffer offer_;
   std::uint32_t most_write_bytes_;
   std::vector<ibv_sge> pieces_;        // for the writes of one part
   std::vector<ibv_send_wr> requests_;  // those, and its message

@@ -6,11 +6,12 @@ namespace tutti::transport::verbs {
 
 Path::Path(Parts parts)
     : parts_(std::move(parts)),
-      messages_(parts_.host, (scratch_place() + 1) * sizeof(Message)),
+      messages_(parts_.host, std::size_t{scratch_place() + 1} * kPlaceBytes),
       messages_key_(messages_.piece().slab->region(nic()).lkey) {
   renew_region();
+  if (Slab* slab = parts_.small_slots.slab) small_region_ = &slab->region(nic());
   const QueuePair::Depths depths{parts_.sends, box_places(),
-                                 nic().settings().ib_use_inline ? std::uint32_t{sizeof(Message)} : 0};
+                                 nic().settings().ib_use_inline ? std::uint32_t{sizeof(Reply)} : 0};
   while (pairs_.size() < parts_.pairs) pairs_.emplace_back(nic(), depths, static_cast<Listener&>(*this));
   for (std::uint32_t place = box_places(); place < scratch_place(); ++place) post_receive(place);
 }
@@ -24,7 +25,7 @@ void Path::add_loopback() {
 }
 
 PathAddress Path::address() const {
-  PathAddress address{address_of(rail()), slots_address(), slots_region_->rkey};
+  PathAddress address{address_of(rail()), slots(true), small_slots(true)};
   for (const QueuePair& each : pairs_) address.pairs.push_back(each.address());
   return address;
 }
@@ -61,7 +62,7 @@ std::optional<std::string> Path::finish_connecting() {
 }
 
 ibv_sge Path::buffer_at(std::uint32_t place) const {
-  return {reinterpret_cast<std::uintptr_t>(messages() + place), sizeof(Message), messages_key_};
+  return {reinterpret_cast<std::uintptr_t>(at(place)), kPlaceBytes, messages_key_};
 }
 
 ibv_sge Path::scratch() const {
@@ -74,21 +75,15 @@ void Path::post_receive(std::uint32_t place) {
   pairs_[place / box_places() - 1].post_receive(id_of(Work::receive, place), buffer_at(place));
 }
 
-void Path::post_message(QueuePair& pair, std::uint32_t place, std::uint64_t id, ibv_send_wr& request,
-                        ibv_send_wr& first) {
+void Path::post_message(QueuePair& pair, std::uint32_t place, std::uint32_t bytes, std::uint64_t id,
+                        ibv_send_wr& request, ibv_send_wr& first) {
   ibv_sge buffer = buffer_at(place);
+  buffer.length = bytes;
   request = {
       .wr_id = id, .sg_list = &buffer, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
-  if (pair.inline_bytes() >= sizeof(Message)) request.send_flags |= IBV_SEND_INLINE;
+  if (pair.inline_bytes() >= bytes) request.send_flags |= IBV_SEND_INLINE;
   pair.post(first);
   request.sg_list = nullptr;
-}
-
-std::optional<Message> Path::take_message(const ibv_wc& completion) {
-  if (completion.byte_len != sizeof(Message)) return std::nullopt;
-  const Message message = messages()[index_of(completion)];
-  post_receive(index_of(completion));
-  return message;
 }
 
 }  // namespace tutti::transport::verbs

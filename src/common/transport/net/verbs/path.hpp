@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <deque>
 #include <functional>
 #include <optional>
@@ -13,15 +14,37 @@
 #include "transport/net/verbs/queue_pair.hpp"
 #include "transport/net/verbs/routes.hpp"
 #include "transport/net/verbs/slabs.hpp"
+#include "transport/net/zero_copy.hpp"
 
 namespace tutti::transport::verbs {
 
+// From the sender.
 struct Message {
-  std::uint32_t step;   // in a credit, the first step that is not free
-  std::uint32_t parts;  // how many Messages the step has; 0 in a sender's greeting and in credit
+  std::uint32_t step;
+  std::uint16_t parts;         // how many Messages the step has; 0 in a greeting
+  std::uint16_t is_in_buffer;  // that the receiver has offered
   kernels::SlotHeader header;
 };
 static_assert(sizeof(Message) == 32);
+
+// From the receiver. Each has all its news, so a later one makes up for one that is lost.
+struct Reply {
+  // Each is the first step that is not so yet.
+  std::uint32_t freed;
+  std::uint32_t arrived;
+  BufferOffer offer;  // with the key of the path's NIC
+};
+static_assert(sizeof(Reply) == 40);
+
+// Registered memory.
+struct Place {
+  std::uint64_t address = 0;
+  std::uint32_t key = 0;
+  std::uint32_t unused = 0;
+
+  [[nodiscard]] Place plus(std::uint64_t bytes) const { return {address + bytes, key}; }
+};
+static_assert(sizeof(Place) == 16);
 
 // A request's id holds its kind, since a failed completion has no opcode, and an index.
 enum class Work : std::uint32_t { receive, write, message, probe, flush };
@@ -34,8 +57,8 @@ inline std::uint32_t index_of(const ibv_wc& completion) { return completion.wr_i
 // What the other end needs to connect.
 struct PathAddress {
   PortAddress port;
-  std::uint64_t slots = 0;
-  std::uint32_t key = 0;
+  Place slots;
+  Place small_slots;
   std::vector<QueuePairAddress> pairs;
 };
 
@@ -48,6 +71,7 @@ class Path : protected Listener, Immovable {
     Rail rail;  // as the port was a moment ago
     HostSlabs& host;
     Piece slots;
+    Piece small_slots;  // if the link has any
     std::uint32_t slot_count;
     std::size_t pairs;
     std::uint32_t sends;  // the most requests under way on each
@@ -80,23 +104,43 @@ class Path : protected Listener, Immovable {
   [[nodiscard]] ibv_sge scratch() const;
 
   [[nodiscard]] QueuePair& pair(std::size_t turn) { return pairs_[turn % pairs_.size()]; }
-  [[nodiscard]] std::uint64_t slots_address() const {
-    return reinterpret_cast<std::uintptr_t>(parts_.slots.for_nic);
+  // With the keys for this NIC's own requests, or else those for the peer's.
+  [[nodiscard]] Place slots(bool for_peer) const { return place_of(parts_.slots, slots_region_, for_peer); }
+  [[nodiscard]] Place small_slots(bool for_peer) const {
+    return place_of(parts_.small_slots, small_region_, for_peer);
   }
-  [[nodiscard]] const ibv_mr& slots_region() const { return *slots_region_; }
 
   // The outbox has a place for each slot, and a last one. A place stays as it is until its send completes.
-  [[nodiscard]] Message& outgoing(std::uint32_t place) const { return messages()[place]; }
-  // Sends a place, after the requests that are linked from `first` to `request`.
-  void post_message(QueuePair& pair, std::uint32_t place, std::uint64_t id, ibv_send_wr& request,
-                    ibv_send_wr& first);
+  template <class Contents>
+  void fill(std::uint32_t place, const Contents& contents) {
+    std::memcpy(at(place), &contents, sizeof contents);
+  }
+  // Sends so many bytes of a place, after the requests that are linked from `first` to `request`.
+  void post_message(QueuePair& pair, std::uint32_t place, std::uint32_t bytes, std::uint64_t id,
+                    ibv_send_wr& request, ibv_send_wr& first);
   // Takes what a receive has brought, and posts it again. Nothing if it has the wrong size.
-  std::optional<Message> take_message(const ibv_wc& completion);
+  template <class Contents>
+  std::optional<Contents> take(const ibv_wc& completion) {
+    if (completion.byte_len != sizeof(Contents)) return std::nullopt;
+    Contents contents{};
+    std::memcpy(&contents, at(index_of(completion)), sizeof contents);
+    post_receive(index_of(completion));
+    return contents;
+  }
 
  private:
+  static constexpr std::uint32_t kPlaceBytes = 64;
+
+  static Place place_of(const Piece& piece, const ibv_mr* region, bool for_peer) {
+    return {reinterpret_cast<std::uintptr_t>(piece.for_nic), region == nullptr ? 0
+                                                             : for_peer        ? region->rkey
+                                                                               : region->lkey};
+  }
   [[nodiscard]] std::uint32_t box_places() const { return parts_.slot_count + 1; }
   // The outbox, an inbox of the same size for each queue pair, and the scratch place.
-  [[nodiscard]] Message* messages() const { return reinterpret_cast<Message*>(messages_.piece().for_nic); }
+  [[nodiscard]] std::byte* at(std::uint32_t place) const {
+    return messages_.piece().for_nic + std::size_t{place} * kPlaceBytes;
+  }
   [[nodiscard]] std::uint32_t scratch_place() const {
     return static_cast<std::uint32_t>(1 + parts_.pairs) * box_places();
   }
@@ -105,6 +149,7 @@ class Path : protected Listener, Immovable {
 
   Parts parts_;
   const ibv_mr* slots_region_ = nullptr;
+  const ibv_mr* small_region_ = nullptr;
   HostSlabs::Loan messages_;  // outlasts the queue pairs
   std::uint32_t messages_key_ = 0;
   std::deque<QueuePair> pairs_;

@@ -22,11 +22,40 @@ void Receiver::send(std::uint32_t /*step*/, const kernels::SlotHeader& /*header*
 
 void Receiver::give_credit(std::uint32_t next_step) {
   freed_ = next_step;
-  post_credit();
+  post_replies();
 }
 
-void Receiver::post_credit() {
-  if (credited_ != freed_ && credit_path_ != nullptr && credit_path_->post_credit(freed_)) credited_ = freed_;
+void Receiver::acknowledge() {
+  owes_acknowledgement_ = true;
+  post_replies();
+}
+
+// A call whose steps were all in slots may have ended by now, and its buffer may have lost its keys.
+void Receiver::offer(const BufferOffer& offer) {
+  offer_keys_ = offer.steps != 0 ? parts_.commons.regions.find(offer.address, offer.bytes) : nullptr;
+  offer_ = offer_keys_ ? offer : BufferOffer{};
+  for (Inbound& path : paths_) path.lacks_offer = true;
+  post_replies();
+}
+
+// No write can land through a queue pair that is destroyed.
+void Receiver::revoke() noexcept {
+  is_revoked_ = true;
+  credit_path_ = nullptr;
+  paths_.remove_if([](const Inbound& path) { return path.is_connected; });
+  offer_keys_.reset();
+}
+
+// Each path has its own key for an offer, and one of them serves for all other news.
+void Receiver::post_replies() {
+  for (Inbound& path : paths_) {
+    const bool has_news = &path == credit_path_ && (credited_ != freed_ || owes_acknowledgement_);
+    if (!path.is_greeted || !(has_news || path.lacks_offer) || !path.post_reply()) continue;
+    path.lacks_offer = false;
+    if (!has_news) continue;
+    credited_ = freed_;
+    owes_acknowledgement_ = false;
+  }
 }
 
 void Receiver::on_port_change() {
@@ -73,9 +102,7 @@ void Receiver::open_path(Note note) {
   std::optional<Rail> rail = nic.current_rail();
   if (!rail) return refuse(nic.describe_loss());
   try {
-    paths_.emplace_back(*this,
-                        Path::Parts{head.path, head.route, nic, *std::move(rail), commons.host, slots_,
-                                    parts_.link.slot_count, pairs, parts_.link.slot_count},
+    paths_.emplace_back(*this, parts_of_path(head.path, head.route, nic, *std::move(rail), pairs),
                         needs_flush_ && slots_.slab->on_gpu());
   } catch (const Error& error) {
     // A lack of memory or of queue pairs is no fault of the network's.
@@ -107,28 +134,34 @@ void Receiver::land(Inbound& path, const Message& message) {
   credit_path_ = &path;
   if (message.parts != 0) {
     const std::uint32_t slots = parts_.link.slot_count;
-    if (message.step - credited_ >= slots || message.step - announced_ >= slots)
+    if (message.step - freed_ >= slots || message.step - announced_ >= slots)
       reject("a step for which it had no credit");
     if (message.header.bytes > parts_.link.slot_bytes) reject("more bytes than a slot holds");
+    if (message.is_in_buffer != 0 && offer_.place_of(message.step, message.header) == nullptr)
+      reject("a step for a buffer that was not offered");
     Arrival& arrival = arrivals_[slot_of(message.step)];
     if (++arrival.parts_landed > message.parts) reject("a step twice");
     arrival.message = message;
     arrival.path = path.serial();
-    if (arrival.parts_landed == message.parts) path.make_visible(message.step);
+    if (arrival.parts_landed == message.parts)
+      message.header.bytes <= parts_.link.small_bytes ? announce(message.step)
+                                                      : path.make_visible(message.step);
   }
-  post_credit();
+  post_replies();
 }
 
 void Receiver::announce(std::uint32_t visible_step) {
   arrivals_[slot_of(visible_step)].is_visible = true;
   while (arrivals_[slot_of(announced_)].is_visible) {
     const std::uint32_t step = announced_++;
-    parts_.events.arrived(step, std::exchange(arrivals_[slot_of(step)], {}).message.header);
+    const Message message = std::exchange(arrivals_[slot_of(step)], {}).message;
+    if (message.is_in_buffer != 0) parts_.events.filled_buffer();
+    parts_.events.arrived(step, message.header);
   }
 }
 
 Receiver::Inbound::Inbound(Receiver& owner, Parts parts, bool flushes)
-    : Path(std::move(parts)), owner_(owner) {
+    : Path(std::move(parts)), lacks_offer(owner.offer_.steps != 0), owner_(owner) {
   if (flushes) add_loopback();
 }
 
@@ -137,12 +170,14 @@ void Receiver::Inbound::note_broken(std::string reason) {
   owner_.tell({.head = {.path = serial(), .kind = Note::Kind::broken}, .reason = std::move(reason)});
 }
 
-bool Receiver::Inbound::post_credit(std::uint32_t next_step) {
+bool Receiver::Inbound::post_reply() {
   if (is_broken || credits_posted_ - credits_completed_ == owner_.parts_.link.slot_count) return false;
   const std::uint32_t place = owner_.slot_of(credits_posted_++);
-  outgoing(place) = {.step = next_step};
+  Reply reply = {owner_.freed_, owner_.announced_, owner_.offer_};
+  if (owner_.offer_keys_) reply.offer.key = (*owner_.offer_keys_)[route().to]->rkey;
+  fill(place, reply);
   ibv_send_wr request{};
-  post_message(pair(0), place, id_of(Work::message), request, request);
+  post_message(pair(0), place, sizeof reply, id_of(Work::message), request, request);
   return true;
 }
 
@@ -164,7 +199,7 @@ void Receiver::Inbound::flush() {
                    .num_sge = 1,
                    .opcode = IBV_WR_RDMA_READ,
                    .send_flags = IBV_SEND_SIGNALED};
-  read.wr.rdma = {slots_address() + owner_.offset_of(flushing.back()), slots_region().rkey};
+  read.wr.rdma = {slots(true).address + owner_.offset_of(flushing.back()), slots(true).key};
   loopback()->post(read);
 }
 
@@ -179,7 +214,7 @@ void Receiver::Inbound::completed(const ibv_wc& completion) {
     return note_broken(error.what());
   }
   if (work == Work::receive) {
-    const std::optional<Message> message = take_message(completion);
+    const std::optional<Message> message = take<Message>(completion);
     if (!message) owner_.reject("a message of the wrong size");
     owner_.land(*this, *message);
   } else if (work == Work::flush) {
@@ -188,7 +223,7 @@ void Receiver::Inbound::completed(const ibv_wc& completion) {
     flush();
   } else {
     ++credits_completed_;
-    owner_.post_credit();
+    owner_.post_replies();
   }
 }
 

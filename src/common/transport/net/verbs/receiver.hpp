@@ -15,6 +15,12 @@ class Receiver final : public VerbsEnd {
 
   void send(std::uint32_t step, const kernels::SlotHeader& header) override;
   void give_credit(std::uint32_t next_step) override;
+  void send_from(std::uint32_t step, const kernels::SlotHeader& header, std::byte* /*source*/) override {
+    send(step, header);
+  }
+  void offer(const BufferOffer& offer) override;
+  void acknowledge() override;
+  void revoke() noexcept override;
   void on_port_change() override;
   void renew_regions() override;
 
@@ -26,7 +32,7 @@ class Receiver final : public VerbsEnd {
     Inbound(Receiver& owner, Parts parts, bool flushes);
 
     // Returns false if too much is under way.
-    bool post_credit(std::uint32_t next_step);
+    bool post_reply();
     // The step is whole, as far as the NIC knows.
     void make_visible(std::uint32_t step);
     void note_broken(std::string reason);
@@ -34,6 +40,7 @@ class Receiver final : public VerbsEnd {
     bool is_connected = false;
     bool is_greeted = false;  // so the sender takes credit from it
     bool is_broken = false;
+    bool lacks_offer;
     std::vector<std::uint32_t> flushing;  // steps
 
    private:
@@ -58,7 +65,7 @@ class Receiver final : public VerbsEnd {
   void retire_path(std::uint32_t serial);
   void land(Inbound& path, const Message& message);
   void announce(std::uint32_t visible_step);
-  void post_credit();
+  void post_replies();
 
   bool needs_flush_;
   std::list<Inbound> paths_;
@@ -68,6 +75,9 @@ class Receiver final : public VerbsEnd {
   std::uint32_t announced_ = parts_.link.first_step;
   std::uint32_t freed_ = announced_;
   std::uint32_t credited_ = announced_;
+  bool owes_acknowledgement_ = false;
+  BufferOffer offer_;
+  std::shared_ptr<const UserRegions::Keys> offer_keys_;
 };
 
 }  // namespace tutti::transport::verbs

@@ -22,8 +22,6 @@ constexpr int kTriesBeforeDetour = 2;
 // A sender that waits for credit finds out this often whether the credit could have been lost.
 constexpr int kTicksBetweenProbes = 10;
 
-bool precedes(std::uint32_t step, std::uint32_t other) { return static_cast<std::int32_t>(step - other) < 0; }
-
 }  // namespace
 
 Sender::Sender(EndParts parts, SenderCommons& commons, const RailUse& origin, unsigned turn)
@@ -40,8 +38,25 @@ void Sender::give_credit(std::uint32_t /*next_step*/) {
   fail(Status::internal_error, "a sender has no credit to give");
 }
 
-void Sender::send(std::uint32_t step, const kernels::SlotHeader& header) {
-  steps_[slot_of(step)] = {header};
+void Sender::send(std::uint32_t step, const kernels::SlotHeader& header) { start(step, {header}); }
+
+void Sender::send_from(std::uint32_t step, const kernels::SlotHeader& header, std::byte* source) {
+  const auto address = reinterpret_cast<std::uintptr_t>(source);
+  auto keys = parts_.commons.regions.find(address, header.bytes);
+  if (!keys) fail(Status::internal_error, "NET/IB: a kernel sends from {:#x}, which has no key", address);
+  start(step, {header, address, std::move(keys)});
+}
+
+// A queue pair that is destroyed reads no more.
+void Sender::revoke() noexcept {
+  is_revoked_ = peer_has_gone_ = true;
+  carriers_.clear();
+  paths_.remove_if([](const Outbound& path) { return path.stage == Stage::live; });
+  for (Step& step : steps_) step.keys.reset();
+}
+
+void Sender::start(std::uint32_t step, Step state) {
+  steps_[slot_of(step)] = std::move(state);
   sent_ = step + 1;
   post(step);
   report_progress();
@@ -52,7 +67,9 @@ void Sender::post(std::uint32_t step) {
   if (carriers_.empty()) return;
   Step& state = steps_[slot_of(step)];
   Outbound& path = *carriers_[state.header.bytes > kSmallStepBytes ? large_steps_++ % carriers_.size() : 0];
-  state.parts_under_way = path.post_step(step, state.header);
+  const std::optional<Place> source =
+      state.keys ? std::optional(Place{state.source, (*state.keys)[path.route().from]->lkey}) : std::nullopt;
+  state.parts_under_way = path.post_step(step, state.header, source);
   state.path = path.serial();
 }
 
@@ -62,10 +79,11 @@ void Sender::on_acknowledged(std::uint32_t step) {
   report_progress();
 }
 
-// Older credit may have taken a slower path.
-void Sender::on_credit(std::uint32_t next_step) {
-  if (precedes(sent_, next_step)) reject("credit for slots that it was never sent");
-  if (precedes(freed_, next_step)) freed_ = next_step;
+// An older reply may have taken a slower path.
+void Sender::on_reply(std::uint32_t freed, std::uint32_t arrived) {
+  if (precedes(sent_, arrived) || precedes(arrived, freed)) reject("credit for slots that it was never sent");
+  if (precedes(freed_, freed)) freed_ = freed;
+  if (precedes(arrived_, arrived)) arrived_ = arrived;
   report_progress();
 }
 
@@ -77,9 +95,21 @@ void Sender::report_progress() {
   const std::uint32_t departed = departed_;
   while (departed_ != sent_ && has_departed(steps_[slot_of(departed_)])) ++departed_;
   if (departed_ != departed) parts_.events.departed(departed_);
+  const std::uint32_t settled = settled_;
+  while (settled_ != arrived_ && steps_[slot_of(settled_)].is_acknowledged())
+    steps_[slot_of(settled_++)].keys.reset();
+  if (settled_ != settled) parts_.events.acknowledged(settled_);
   const std::uint32_t credited = credited_;
-  while (credited_ != freed_ && steps_[slot_of(credited_)].is_acknowledged()) ++credited_;
+  while (credited_ != freed_ && credited_ != settled_) ++credited_;
   if (credited_ != credited) parts_.events.credited(credited_);
+}
+
+// For credit, or for the word that a step from a buffer has arrived.
+bool Sender::awaits_reply() const {
+  for (std::uint32_t step = arrived_; step != sent_; ++step) {
+    if (steps_[slot_of(step)].keys) return true;
+  }
+  return sent_ - freed_ == parts_.link.slot_count;
 }
 
 bool Sender::has_unacknowledged_steps() const {
@@ -92,7 +122,7 @@ bool Sender::has_unacknowledged_steps() const {
 bool Sender::is_drained() const {
   // Credit may be held up on a path that does not answer a probe.
   const bool is_in_doubt =
-      lacks_credit() && (carriers_.empty() || std::ranges::any_of(paths_, &Outbound::is_busy));
+      awaits_reply() && (carriers_.empty() || std::ranges::any_of(paths_, &Outbound::is_busy));
   return (retiring_.empty() && !has_unacknowledged_steps() && !is_in_doubt) ||
          parts_.commons.mesh.has_departed(peer());
 }
@@ -131,7 +161,7 @@ void Sender::on_note(Note note) {
                                                path->nic().name(), peer_name(), text::printable(reason))});
   } else if (head.kind == Kind::accept && path->stage == Stage::asked) {
     path->peer_slots = note.address.slots;
-    path->peer_key = note.address.key;
+    path->peer_small_slots = note.address.small_slots;
     apply_keys(*path);
     path->stage = Stage::connecting;
     connect_path(*path, std::move(note.address), parts_.commons.settings.ib_traffic_class);
@@ -190,7 +220,7 @@ void Sender::on_tick() {
     if (path.stage < Stage::proving || path.failure) continue;
     const Clock::duration quiet = ++path.quiet_ticks * Ticker::kPeriod;
     if (!path.is_busy()) {
-      if (lacks_credit() && path.quiet_ticks >= kTicksBetweenProbes) path.probe();
+      if (awaits_reply() && path.quiet_ticks >= kTicksBetweenProbes) path.probe();
     } else if (has_other_routes() && quiet > (path.stage == Stage::live ? patience : kTimeToProve)) {
       condemn(path,
               {Status::remote_error,
@@ -223,7 +253,7 @@ void Sender::review() {
     if (steps_[slot_of(step)].path == 0) post(step);
   }
   report_progress();
-  const bool is_needed = lacks_credit() || has_unacknowledged_steps();
+  const bool is_needed = awaits_reply() || has_unacknowledged_steps();
   if (is_needed) give_up_if_hopeless();
   // An idle link tries no route, so its old failures say nothing of the time that has passed since.
   if (!is_needed && retiring_.empty()) troubled_since_.reset();
@@ -277,7 +307,7 @@ void Sender::on_retired(const Note::Head& head) {
     state.parts_under_way = 0;
     if (!precedes(step, head.arrived)) state.path = 0;
   }
-  on_credit(head.freed);
+  on_reply(head.freed, head.arrived);
   ask_for_review();
 }
 
@@ -288,11 +318,10 @@ void Sender::try_route(Route route) {
   std::optional<Rail> rail = nic.current_rail();
   try {
     if (!rail) fail(Status::system_error, "NET/IB: {}", nic.describe_loss());
-    paths_.emplace_back(
-        static_cast<Owner&>(*this),
-        Path::Parts{++last_serial_, route, nic, *rail, commons.host, slots_, parts_.link.slot_count,
-                    static_cast<std::size_t>(commons.settings.ib_qps_per_connection)},
-        parts_.link.slot_bytes);
+    paths_.emplace_back(static_cast<Owner&>(*this),
+                        parts_of_path(++last_serial_, route, nic, *rail,
+                                      static_cast<std::size_t>(commons.settings.ib_qps_per_connection)),
+                        parts_.link);
   } catch (const Error& error) {
     // A lack of memory or of queue pairs is no fault of the network's.
     if (rail && is_home(route)) throw;
@@ -368,8 +397,8 @@ void Sender::renew_keys(std::vector<RenewedKey> keys_of_peer) {
 
 void Sender::apply_keys(Outbound& path) const {
   for (const RenewedKey& renewed : keys_) {
-    if (renewed.rail == path.route().to && path.peer_slots - renewed.address < renewed.bytes)
-      path.peer_key = renewed.key;
+    if (renewed.rail == path.route().to && path.peer_slots.address - renewed.address < renewed.bytes)
+      path.peer_slots.key = renewed.key;
   }
 }
 

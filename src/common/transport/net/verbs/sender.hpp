@@ -46,6 +46,9 @@ class Sender final : public VerbsEnd, Outbound::Owner {
 
   void send(std::uint32_t step, const kernels::SlotHeader& header) override;
   void give_credit(std::uint32_t next_step) override;
+  void send_from(std::uint32_t step, const kernels::SlotHeader& header, std::byte* source) override;
+  void offer(const BufferOffer& /*offer*/) override {}
+  void revoke() noexcept override;
   void on_port_change() override;
   void renew_regions() override;
   // Takes new keys for the receiver's slots, if they lie in what it has registered again.
@@ -59,7 +62,9 @@ class Sender final : public VerbsEnd, Outbound::Owner {
  private:
   struct Step {
     kernels::SlotHeader header{};
-    std::uint32_t path = 0;  // 0 while it waits for one
+    std::uint64_t source = 0;                       // in a buffer of the application's
+    std::shared_ptr<const UserRegions::Keys> keys;  // of that, until the receiver has confirmed the step
+    std::uint32_t path = 0;                         // 0 while it waits for one
     std::uint32_t parts_under_way = 0;
 
     [[nodiscard]] bool is_acknowledged() const { return path != 0 && parts_under_way == 0; }
@@ -68,18 +73,19 @@ class Sender final : public VerbsEnd, Outbound::Owner {
   void on_ready() override { ask_for_review(); }
   void on_note(Note note) override;
   void on_acknowledged(std::uint32_t step) override;
-  void on_credit(std::uint32_t next_step) override;
+  void on_reply(std::uint32_t freed, std::uint32_t arrived) override;
   void on_proved(Outbound& path) override;
   void on_error(Outbound& path, const ibv_wc& completion) override;
 
   [[nodiscard]] const RailUse& peer_use() const { return commons_.rail_uses[peer()]; }
   [[nodiscard]] bool has_other_routes() const { return origin_.rails > 1 || peer_use().rails > 1; }
   [[nodiscard]] bool is_home(Route route) const;
-  [[nodiscard]] bool lacks_credit() const { return sent_ - freed_ == parts_.link.slot_count; }
+  [[nodiscard]] bool awaits_reply() const;
   [[nodiscard]] bool has_unacknowledged_steps() const;
   RouteHealth& health_of(Route route) { return commons_.healths[{peer(), route}]; }
   Outbound* path_on(Route route);
 
+  void start(std::uint32_t step, Step state);
   void post(std::uint32_t step);
   void report_progress();
   void ask_for_tick();
@@ -110,6 +116,8 @@ class Sender final : public VerbsEnd, Outbound::Owner {
   std::uint32_t sent_ = parts_.link.first_step;
   std::uint32_t departed_ = sent_;
   std::uint32_t freed_ = sent_;     // as far as the receiver has said
+  std::uint32_t arrived_ = sent_;   // likewise
+  std::uint32_t settled_ = sent_;   // arrived, and acknowledged too
   std::uint32_t credited_ = sent_;  // freed, and acknowledged too
   // Since when nothing has got through, and the last reason.
   std::optional<Clock::time_point> troubled_since_;

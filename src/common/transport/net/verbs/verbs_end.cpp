@@ -19,7 +19,7 @@ std::string fabric_of(int roce_version) {
 bootstrap::Bytes encode(const Note& note) {
   bootstrap::Writer writer;
   writer.put(note.head).put_text(std::string_view(note.reason).substr(0, kLongestReason));
-  writer.put(note.address.port).put(note.address.slots).put(note.address.key);
+  writer.put(note.address.port).put(note.address.slots).put(note.address.small_slots);
   for (const QueuePairAddress& pair : note.address.pairs) writer.put(pair);
   return writer.take();
 }
@@ -28,25 +28,30 @@ Note decode_note(bootstrap::ByteView bytes) {
   bootstrap::Reader reader(bytes);
   Note note{reader.get<Note::Head>()};
   note.reason = reader.get_text(kLongestReason);
-  note.address = {reader.get<PortAddress>(), reader.get<std::uint64_t>(), reader.get<std::uint32_t>()};
+  note.address = {reader.get<PortAddress>(), reader.get<Place>(), reader.get<Place>()};
   while (!reader.rest().empty()) note.address.pairs.push_back(reader.get<QueuePairAddress>());
   return note;
 }
 
 bootstrap::Bytes VerbsEnd::address() const {
-  return bootstrap::to_bytes(EndAddress{parts_.number, parts_.link.slot_count, parts_.link.slot_bytes});
+  return bootstrap::to_bytes(
+      EndAddress{parts_.number, parts_.link.slot_count, parts_.link.slot_bytes, parts_.link.small_bytes});
 }
 
 void VerbsEnd::connect(std::span<const std::byte> address) {
   const auto other = bootstrap::from_bytes<EndAddress>(address, peer());
-  if (other.slot_count != parts_.link.slot_count || other.slot_bytes != parts_.link.slot_bytes)
+  if (other.slot_count != parts_.link.slot_count || other.slot_bytes != parts_.link.slot_bytes ||
+      other.small_bytes != parts_.link.small_bytes)
     reject("an address for slots of another shape");
   other_ = other.number;
   start_if_ready();
 }
 
-void VerbsEnd::take_slots(Piece slots) {
+void VerbsEnd::take_slots(Piece slots, bool reaches_buffers) {
+  if (const std::size_t bytes = parts_.link.small_bytes; bytes > 0)
+    small_slots_ = parts_.commons.host.cut(bytes * parts_.link.slot_count);
   slots_ = slots;
+  reaches_buffers_ = reaches_buffers;
   start_if_ready();
 }
 
@@ -56,7 +61,9 @@ void VerbsEnd::start_if_ready() {
   for (Note& note : std::exchange(early_, {})) on_note(std::move(note));
 }
 
-void VerbsEnd::hear(Note note) { is_ready() ? on_note(std::move(note)) : early_.push_back(std::move(note)); }
+void VerbsEnd::hear(Note note) {
+  if (!is_revoked_) is_ready() ? on_note(std::move(note)) : early_.push_back(std::move(note));
+}
 
 void VerbsEnd::tell(Note note) const {
   note.head.end = other_.value_or(0);
@@ -74,6 +81,13 @@ void VerbsEnd::connect_path(Path& path, PathAddress peer, std::int64_t traffic_c
   const Note::Head done{.end = parts_.number, .path = path.serial(), .kind = Note::Kind::connected};
   path.start_connecting(std::move(peer), traffic_class,
                         [inbox = parts_.commons.inbox, done] { inbox->put_or_spoil({.own = done}); });
+}
+
+Path::Parts VerbsEnd::parts_of_path(std::uint32_t serial, Route route, Nic& nic, Rail rail,
+                                    std::size_t pairs) const {
+  const std::uint32_t slots = parts_.link.slot_count;
+  return {serial, route,        nic,   std::move(rail), parts_.commons.host,
+          slots_, small_slots_, slots, pairs,           slots};
 }
 
 std::string VerbsEnd::peer_name() const { return name_rank(peer(), parts_.commons.mesh.member(peer())); }

@@ -2,8 +2,11 @@
 //
 // The sender writes a step's bytes straight into the receiver's slot by RDMA, and then sends a Message on the
 // same queue pair. Its completion tells the receiver that the bytes have landed, in whatever order adaptive
-// routing and relaxed PCIe ordering placed them. Credit returns as Messages too, and bounds every queue, so
-// none overflows and a receive is always posted.
+// routing and relaxed PCIe ordering placed them. Credit returns in Replies, and bounds every queue, so
+// none overflows.
+//
+// Small steps take slots of their own in host memory, which need no flush. With zero copy, a large step may
+// leave from a registered buffer, and go to one that the last Reply on its path has offered.
 //
 // A link has a path for each route that it uses. The sender opens and retires paths, by notes that travel
 // through the mesh. To retire one, the receiver destroys its queue pairs, so that no late write can land, and
@@ -19,6 +22,7 @@
 
 #include "transport/net/net.hpp"
 #include "transport/net/verbs/path.hpp"
+#include "transport/net/verbs/user_regions.hpp"
 #include "transport/proxy/inbox.hpp"
 
 namespace tutti::transport::verbs {
@@ -27,8 +31,9 @@ struct EndAddress {
   std::uint32_t number = 0;  // among its rank's ends
   std::uint32_t slot_count = 0;
   std::uint32_t slot_bytes = 0;
+  std::uint32_t small_bytes = 0;
 };
-static_assert(sizeof(EndAddress) == 12);
+static_assert(sizeof(EndAddress) == 16);
 
 struct Note {
   enum class Kind : std::uint8_t {
@@ -75,6 +80,7 @@ struct Commons {
   const Settings& settings;
   std::deque<Nic> nics{};  // by rail; they outlive the slabs
   HostSlabs host;
+  UserRegions regions;
   std::shared_ptr<Inbox<Mail>> inbox = std::make_shared<Inbox<Mail>>();
 };
 
@@ -86,9 +92,13 @@ struct EndParts {
   std::string route;  // for the log
 };
 
-class VerbsEnd : public NetEnd {
+class VerbsEnd : public NetEnd, protected ZeroCopyEnd {
  public:
   [[nodiscard]] std::byte* slots() const final { return slots_.slab->device_address(slots_); }
+  [[nodiscard]] std::byte* small_slot(std::uint32_t step) const final {
+    return small_slots_.for_nic + std::size_t{slot_of(step)} * parts_.link.small_bytes;
+  }
+  [[nodiscard]] ZeroCopyEnd* zero_copy() final { return reaches_buffers_ ? this : nullptr; }
   [[nodiscard]] std::string route() const final { return parts_.route; }
   [[nodiscard]] bootstrap::Bytes address() const final;
   void connect(std::span<const std::byte> address) final;
@@ -99,8 +109,9 @@ class VerbsEnd : public NetEnd {
     return std::size_t{parts_.link.slot_count} * parts_.link.slot_bytes;
   }
   void set_route(std::string route) { parts_.route = std::move(route); }
-  // No path opens before the end has its slots and is connected.
-  void take_slots(Piece slots);
+  // No path opens before the end has its slots and is connected. It `reaches_buffers` if those lie where the
+  // application's do.
+  void take_slots(Piece slots, bool reaches_buffers);
   void hear(Note note);
 
   // A port has come up or gone down.
@@ -125,16 +136,21 @@ class VerbsEnd : public NetEnd {
   [[nodiscard]] std::uint64_t offset_of(std::uint32_t step) const {
     return std::uint64_t{slot_of(step)} * parts_.link.slot_bytes;
   }
+  [[nodiscard]] Path::Parts parts_of_path(std::uint32_t serial, Route route, Nic& nic, Rail rail,
+                                          std::size_t pairs) const;
   [[nodiscard]] std::string peer_name() const;
   [[nodiscard]] Error error_of(const Path& path, const ibv_wc& completion, std::string_view work) const;
   [[noreturn]] void reject(std::string_view what) const;
 
   EndParts parts_;
   Piece slots_;
+  Piece small_slots_;
+  bool is_revoked_ = false;
 
  private:
   void start_if_ready();
 
+  bool reaches_buffers_ = false;
   std::optional<std::uint32_t> other_;
   std::vector<Note> early_;
 };

@@ -73,7 +73,8 @@ class VerbsNet final : public Net {
         layout_(std::move(layout)),
         commons_{.mesh = context.mesh,
                  .settings = settings_,
-                 .host = HostSlabs(memory::PinnedPool::of(context.device, settings_))},
+                 .host = HostSlabs(memory::PinnedPool::of(context.device, settings_)),
+                 .regions = UserRegions(context.device, commons_.nics)},
         relays_(context, commons_.nics),
         poller_(::epoll_create1(EPOLL_CLOEXEC)) {
     if (!poller_) fail_errno("NET/IB: cannot make the descriptor to wait on");
@@ -114,6 +115,15 @@ class VerbsNet final : public Net {
         fail(Status::remote_error, "NET/IB: rank {} sent a malformed list of ports",
              &use - senders_.rail_uses.data());
     }
+  }
+
+  [[nodiscard]] BufferAccess buffer_access() const override {
+    const bool is_reached =
+        device_.vendor == gpu::Vendor::cpu || (gpu_->is_usable() && device_.plain_is_coherent);
+    return is_reached ? BufferAccess::registered : BufferAccess::none;
+  }
+  std::shared_ptr<void> register_region(std::span<const std::byte> bytes) override {
+    return commons_.regions.add(bytes);
   }
 
   [[nodiscard]] NetSpeed speed() const override { return layout_.speed; }
@@ -291,7 +301,8 @@ class VerbsNet final : public Net {
   void give_slots(VerbsEnd& end, GpuSlots* source) {
     Slab* slab = source != nullptr ? source->slab() : nullptr;
     const std::optional<Piece> slots = slab != nullptr ? slab->cut(end.slots_bytes()) : std::nullopt;
-    end.take_slots(slots ? *slots : commons_.host.cut(end.slots_bytes()));
+    end.take_slots(slots ? *slots : commons_.host.cut(end.slots_bytes()),
+                   device_.vendor == gpu::Vendor::cpu || (slots && source == gpu_.get()));
   }
 
   void hand_out_gpu_slots() {
