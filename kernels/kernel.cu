@@ -1,5 +1,4 @@
-// The two kernels for NVIDIA's and AMD's GPUs. The back ends find them by name, and load both at init. They
-// speak the same protocols, so the ranks of a call may run different ones.
+// The kernels for NVIDIA's and AMD's GPUs. The back ends find them by name, and load them all at init.
 #include "abi/entry.hpp"
 #include "kernels/fast_paths/fast_paths.hpp"
 #include "kernels/task_list.hpp"
@@ -63,7 +62,7 @@ TUTTI_INLINE void run_program_or_tasks(CopyQueue& queue, const std::byte* progra
       warp_sync();
     }
     turn.task_words = &parked.words;
-    progress = take_turn<true>(queue, turn);
+    progress = take_turn<Kernel::general>(queue, turn);
     if (!preamble.is_task_list) [[likely]]
       return;
   }
@@ -87,16 +86,16 @@ extern "C" TUTTI_KERNEL(kNarrowBlockThreads) void tutti_latency_kernel(TUTTI_BY_
   if (!try_fast_path(threads, fast_path_memory, program, start, fetch_program)) [[unlikely]] {
     fetch_program();
     ring.init(threads);
-    run_roles<false>(threads, ring, [&](CopyQueue& queue) TUTTI_INLINE_LAMBDA {
-      take_turn<false>(queue, {nearby.bytes, start, preamble.pass});
+    run_roles<Kernel::latency>(threads, ring, [&](CopyQueue& queue) TUTTI_INLINE_LAMBDA {
+      take_turn<Kernel::latency>(queue, {nearby.bytes, start, preamble.pass});
     });
   }
   end_lap(threads, preamble, block_index(), lap);
 }
 
-// For all other calls.
-extern "C" TUTTI_KERNEL(kWideBlockThreads) void tutti_bulk_kernel(TUTTI_BY_VALUE GpuProgram argument) {
-  const std::byte* program = in_place(argument).bytes;
+// The other kernels have no fast path. control(queue, nearby) runs on the control warp.
+template <Kernel K, class Control>
+TUTTI_INLINE void run_block(const std::byte* program, Control control) {
   const Preamble& preamble = *reinterpret_cast<const Preamble*>(program);
   __shared__ CopyRing ring;
   __shared__ GpuProgram nearby;
@@ -110,11 +109,26 @@ extern "C" TUTTI_KERNEL(kWideBlockThreads) void tutti_bulk_kernel(TUTTI_BY_VALUE
   ring.init(threads);
   await_previous_kernel();
   begin_lap(threads, preamble, block_index(), lap);
-  if (!preamble.is_task_list) prefetch_state(*reinterpret_cast<const Part*>(&preamble + 1));
-  run_roles<true>(threads, ring, [&](CopyQueue& queue) TUTTI_INLINE_LAMBDA {
+  if (K == Kernel::direct || !preamble.is_task_list)
+    prefetch_state(*reinterpret_cast<const Part*>(&preamble + 1));
+  run_roles<K>(threads, ring, [&](CopyQueue& queue) TUTTI_INLINE_LAMBDA { control(queue, nearby); });
+  end_lap(threads, preamble, block_index(), lap);
+}
+
+extern "C" TUTTI_KERNEL(kWideBlockThreads) void tutti_direct_kernel(TUTTI_BY_VALUE GpuProgram argument) {
+  const std::byte* program = in_place(argument).bytes;
+  run_block<Kernel::direct>(program, [&](CopyQueue& queue, GpuProgram& nearby) TUTTI_INLINE_LAMBDA {
+    Pass pass = reinterpret_cast<const Preamble*>(program)->pass;
+    pass.is_task = false;  // as a constant, it leaves out the code for tasks
+    take_turn<Kernel::direct>(queue, {nearby.bytes, {block_index()}, pass});
+  });
+}
+
+extern "C" TUTTI_KERNEL(kWideBlockThreads) void tutti_general_kernel(TUTTI_BY_VALUE GpuProgram argument) {
+  const std::byte* program = in_place(argument).bytes;
+  run_block<Kernel::general>(program, [&](CopyQueue& queue, GpuProgram& nearby) TUTTI_INLINE_LAMBDA {
     run_program_or_tasks(queue, program, nearby);
   });
-  end_lap(threads, preamble, block_index(), lap);
 }
 
 }  // namespace tutti::kernels

@@ -12,15 +12,14 @@
 
 namespace tutti::kernels {
 
-// Without `Bulk` it has only the algorithms that a fast path can leave unfinished.
-template <bool Bulk>
+template <Kernel K>
 TUTTI_INLINE Outcome run_collective(Block& block, const Work& work, int stripe) {
   if (block.state.phase == 0) {
     ++block.state.calls;
     block.state.cursor = 0;
   }
   block.state.hash = block.tally.hash + work.signature;
-  if (Bulk && work.algorithm == Algorithm::two_shot_simple) {
+  if (K == Kernel::direct || (K == Kernel::general && work.algorithm == Algorithm::two_shot_simple)) {
     // The ranks first learn whether all of them offer their buffers. If not, this goes on as TwoShot.
     Domain domain(block);
     Exchange exchange(domain, work);
@@ -29,7 +28,7 @@ TUTTI_INLINE Outcome run_collective(Block& block, const Work& work, int stripe) 
   if (!TUTTI_ON_GPU && work.algorithm == Algorithm::one_shot_simple)
     return OneShot<ShotsInOutboxes>(block, work, stripe).run();
   if (uses_ll(work.algorithm)) return OneShot<ShotsAsPackets>(block, work, stripe).run();
-  if constexpr (Bulk && kHasWindows) {
+  if constexpr (K == Kernel::general && kHasWindows) {
     if ((work.input_reach | work.output_reach) != kUnreachable) return Steps<true>(block, work, stripe).run();
   }
   return Steps<false>(block, work, stripe).run();
@@ -62,7 +61,7 @@ TUTTI_INLINE const Work* following(const Work* work) {
 }
 
 // Returns whether the block has finished.
-template <bool Bulk>
+template <Kernel K>
 TUTTI_INLINE bool run_part(Block& block, const std::byte* program) {
   const Part& part = block.part;
   std::uint16_t& item = block.state.item;
@@ -75,8 +74,7 @@ TUTTI_INLINE bool run_part(Block& block, const std::byte* program) {
     block.channel = opaque(block.channel);
     const int stripe = stripe_of(block.channel, work->first_channel, part.channels);
     if (stripe >= work->channels) continue;
-    const Outcome outcome =
-        block.refuses_item() ? Outcome::failed : run_collective<Bulk>(block, *work, stripe);
+    const Outcome outcome = block.refuses_item() ? Outcome::failed : run_collective<K>(block, *work, stripe);
     if (outcome == Outcome::yielded) return false;
     if (outcome == Outcome::failed) [[unlikely]] {
       fail_rank(block);
@@ -86,7 +84,7 @@ TUTTI_INLINE bool run_part(Block& block, const std::byte* program) {
   }
   block.channel = opaque(block.channel);
   if (part.queues != 0) {
-    Transfers transfers(block, program);
+    Transfers<K == Kernel::general> transfers(block, program);
     const Outcome outcome = block.refuses_item() ? Outcome::failed : transfers.run();
     if (outcome == Outcome::yielded) return false;
     if (outcome == Outcome::failed) [[unlikely]] {
@@ -151,18 +149,18 @@ TUTTI_INLINE void count_task(const Block& block, std::uint64_t weight) {
   on_one_lane([&] { store_word(&block.report().tasks, load_word(&block.report().tasks) + weight); });
 }
 
-template <bool Bulk>
+template <Kernel K>
 TUTTI_INLINE Progress take_turn(CopyQueue& queue, const Turn& turn) {
   Block block = enter_block(queue, turn);
   ChannelState& state = block.state;
-  const bool is_task = Bulk && turn.pass.is_task;
+  const bool is_task = K == Kernel::general && turn.pass.is_task;
   // The channel's position belongs to its collectives, so a task without any puts it aside.
   const bool borrows_state = is_task && block.part.calls == 0;
   if (borrows_state) state.phase = turn.has_begun ? kCopiedLocally : kBeforeTransfers;
   if (borrows_state || (is_task && !turn.has_begun)) state.item = 0;
   if (is_task && !turn.has_begun) count_task(block, turn.weight);
 
-  const bool finished = run_part<Bulk>(block, turn.program);
+  const bool finished = run_part<K>(block, turn.program);
 
   const ChannelState before = !TUTTI_ON_GPU || is_task ? block.memory.channels[block.channel] : state;
   if (borrows_state) {

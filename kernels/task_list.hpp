@@ -79,7 +79,7 @@ class TaskList {
   // A whole sweep, for a host that reads the programs where they lie.
   TUTTI_INLINE Progress sweep(CopyQueue& queue, bool quiet) {
     begin_sweep();
-    for (Turn turn{}; find(turn, quiet) != 0;) note(take_turn<true>(queue, turn));
+    for (Turn turn{}; find(turn, quiet) != 0;) note(take_turn<Kernel::general>(queue, turn));
     return end_sweep();
   }
 

@@ -17,6 +17,8 @@ namespace tutti::kernels {
 // The values of ChannelState::phase.
 enum TransferPhase : std::uint8_t { kBeforeTransfers, kCopiedLocally };
 
+// Without `Shows` it leaves out zero copy on a network.
+template <bool Shows>
 class Transfers {
  public:
   TUTTI_INLINE Transfers(Block& block, const std::byte* program) : block_(block), program_(program) {
@@ -39,7 +41,7 @@ class Transfers {
     const Outcome outcome = serve_queues();
     block_.queue.drain();
     if (outcome == Outcome::failed) withdraw();
-    each_lane(outcome != Outcome::yielded ? linked_ : 0, [&](int q) {
+    each_lane(Shows && outcome != Outcome::yielded ? linked_ : 0, [&](int q) {
       if (queue_at(q).shows_buffers) take_back_buffers(links_[q], outcome == Outcome::failed);
     });
     each_lane(linked_, [&](int q) { block_.tables.links[table_index(q)] = links_[q]; });
@@ -63,6 +65,7 @@ class Transfers {
     enum Way : std::uint8_t { in_slot, offered, skips_slot } way;
 
     [[nodiscard]] TUTTI_INLINE bool is_offer() const { return way == offered; }
+    [[nodiscard]] TUTTI_INLINE bool has_slot() const { return !Shows || way != skips_slot; }
   };
 
   // As a link's offset: the sender has offered its share, and waits until the receiver has read it.
@@ -159,8 +162,8 @@ class Transfers {
       const int span = lanes_before(lanes, q);
       task.sources[span] = slice.from;
       task.destinations[span] = slice.to;
-      task.bytes[span] = slice.way == Slice::skips_slot ? 0 : slice.bytes;
-      if (sends && slice.way == Slice::skips_slot) send_from(links_[q], slice.from.address);
+      task.bytes[span] = slice.has_slot() ? slice.bytes : 0;
+      if (sends && !slice.has_slot()) send_from(links_[q], slice.from.address);
       task.signals[q] = sends ? Signal::of(header_of(links_[q]), header_for(q), links_[q].step)
                               : Signal::of(links_[q].end.credit, credit_for(links_[q].step + 1));
     });
@@ -257,7 +260,7 @@ class Transfers {
   TUTTI_INLINE void offer_to_network(int q) const {
     const LinkState& link = links_[q];
     const Transfer& transfer = *transfers_[q];
-    if (!link.end.has(LinkEnd::zero_copy) || is_sending(q) || !has_transfer(q) ||
+    if (!Shows || !link.end.has(LinkEnd::zero_copy) || is_sending(q) || !has_transfer(q) ||
         !block_.can_offer(transfer.reach))
       return;
     const Range range = share(queues_[q], transfer);

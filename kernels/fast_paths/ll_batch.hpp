@@ -152,7 +152,7 @@ class LLBatch {
     }
     const int ranks = Ranks == 2 ? 2 : program_.part.ranks;
     if (shot.is_reduction()) {
-      with_fast_format(work_.type, [&, op = work_.op](auto format) {
+      with_common_format(work_.type, [&, op = work_.op](auto format) {
         each_packet(
             [&](int i, int /*at*/) { data[i][0] = sum_packets_as<decltype(format)>(data[i], ranks, op); });
       });

@@ -222,7 +222,7 @@ class LLSingle {
       result = data_from(work_.root, packet.data, ranks());
       if (rank() == work_.root && work_.input == work_.output) return;
     } else {
-      with_fast_format(work_.type, [&](auto format) {
+      with_common_format(work_.type, [&](auto format) {
         result = sum_packets_as<decltype(format)>(packet.data, ranks(), work_.op);
       });
     }

@@ -118,9 +118,8 @@ class StepsLL {
   }
 
   TUTTI_INLINE void publish(int end, int turn, std::uint32_t step) const {
-    const LinkEnd& link = shared_.links[end].end;
-    const std::uint32_t first = (step & (link.slot_count - 1)) * (link.ll_bytes / kPacketData);
-    shared_.places[turn][end] = {reinterpret_cast<WordPair*>(link.packets) + first, step};
+    shared_.places[turn][end] = {reinterpret_cast<WordPair*>(packets_of({shared_.links[end].end, step})),
+                                 step};
   }
 
   TUTTI_INLINE bool walk(int route, StepCursor& at) {

@@ -115,14 +115,14 @@ TUTTI_INLINE void arrive_as_warp(PhaseBarrier& barrier) {
   on_one_lane([&] { barrier.arrive(); });
 }
 
-template <bool Bulk>
+template <Kernel K>
 TUTTI_INLINE void move_span(Team team, const CopyTask& task, int span) {
   // They are read anew for each span, or the compiler would prepare the loops of all types ahead of the
   // spans.
   const ReduceCopyArgs args = task.shape().args;
   const std::uint64_t bytes = task.bytes[span];
   if (bytes == 0) return;
-  reduce_copy<Bulk>(
+  reduce_copy<K>(
       team, {task.sources + span * args.sources, task.destinations + span * args.destinations, task.scalars},
       args, bytes);
 }
@@ -133,7 +133,7 @@ TUTTI_INLINE void send_signals(const CopyTask& task) {
 
 // The life of data warp `warp` of `warps`. They take the tiles in turn, across spans and tasks, so small
 // tasks keep all of them busy too.
-template <bool Bulk>
+template <Kernel K>
 TUTTI_INLINE void run_data_warp(CopyRing& ring, std::uint32_t warp, std::uint32_t warps) {
   std::uint32_t tile = warp;
   for (CopyRing::Cursor at;; at.advance()) {
@@ -141,7 +141,7 @@ TUTTI_INLINE void run_data_warp(CopyRing& ring, std::uint32_t warp, std::uint32_
     const CopyTask& task = ring.tasks[at.place];
     const CopyShape shape = task.shape();
     if (shape.is_last) return;
-    const int shift = log2_of_warp_tile<Bulk>(shape.args);
+    const int shift = log2_of_warp_tile<K>(shape.args);
     // Beyond this many tiles it no longer matters who takes the first.
     const auto tiles = static_cast<std::uint32_t>(
         least<std::uint64_t>((shape.longest + (1 << shift) - 1) >> shift, 1 << 20));
@@ -150,7 +150,7 @@ TUTTI_INLINE void run_data_warp(CopyRing& ring, std::uint32_t warp, std::uint32_
       const std::uint32_t first = tile - span * tiles;
       const Team team = {static_cast<int>(first) * kWarpThreads + lane_index(),
                          static_cast<int>(least(warps, tiles)) * kWarpThreads};
-      move_span<Bulk>(team, task, static_cast<int>(span));
+      move_span<K>(team, task, static_cast<int>(span));
       tile += tiles - first <= warps ? warps : round_up(tiles - first, warps);
     }
     tile -= tiles * shape.spans;
@@ -205,7 +205,7 @@ class CopyQueue {
     if (is_inline()) {
       const CopyTask& task = ring_.tasks[next_.place];
       for (int span = 0; span < task.shape().spans && task.shape().longest > 0; ++span)
-        move_span<true>({0, 1}, task, span);
+        move_span<Kernel::general>({0, 1}, task, span);
       return send_signals(task);
     }
     arrive_as_warp(ring_.submitted[next_.place]);
@@ -254,7 +254,7 @@ class CopyQueue {
 };
 
 // Gives each of the block's warps its role, and calls control(queue) on the first.
-template <bool Bulk, class Control>
+template <Kernel K, class Control>
 TUTTI_INLINE void run_roles(const Threads& threads, CopyRing& ring, Control control) {
   const int warp = uniform(threads.index() / kWarpThreads);
   const int data_warps = CopyRing::data_warps(threads);
@@ -264,7 +264,7 @@ TUTTI_INLINE void run_roles(const Threads& threads, CopyRing& ring, Control cont
     control(queue);
     queue.close();
   } else if (data_warps > 0) {
-    warp == 1 ? run_signal_warp(ring) : run_data_warp<Bulk>(ring, warp - CopyRing::kOtherWarps, data_warps);
+    warp == 1 ? run_signal_warp(ring) : run_data_warp<K>(ring, warp - CopyRing::kOtherWarps, data_warps);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "abi/program.hpp"
 #include "kernels/primitives/copy.hpp"
 #include "kernels/primitives/reduce_tile.hpp"
 #include "kernels/primitives/switch_sum.hpp"
@@ -47,9 +48,9 @@ TUTTI_INLINE void with_format(DataType type, Job job) {
   }
 }
 
-// Calls job(Format{}) for a type that has_fast_shots accepts.
+// Calls job(Format{}) for a type that is_common accepts.
 template <class Job>
-TUTTI_INLINE void with_fast_format(DataType type, Job job) {
+TUTTI_INLINE void with_common_format(DataType type, Job job) {
   if (type == DataType::float32) return job(Float32{});
   if (type == DataType::bfloat16) return job(BFloat16{});
   if (type == DataType::float16) return job(Float16{});
@@ -58,18 +59,28 @@ TUTTI_INLINE void with_fast_format(DataType type, Job job) {
 
 #if TUTTI_ON_GPU
 
-// `bytes` counts the elements in their own type. Without `Bulk` it has only what a fast path can leave
-// unfinished: a few KiB of a sum or an average.
-template <bool Bulk>
+// `bytes` counts the elements in their own type. The latency kernel has only what a fast path can leave
+// unfinished, which is a few KiB.
+template <Kernel K>
 TUTTI_INLINE void reduce(Team team, Operands operands, const ReduceCopyArgs& args, std::size_t bytes) {
+  constexpr bool kHasPacks = K != Kernel::latency;
+  if constexpr (K != Kernel::general) __builtin_assume(args.op == Operator::sum || args.op == Operator::avg);
+  if constexpr (K == Kernel::direct) __builtin_assume(!args.is_wide && !args.has_packets);
+  const auto with_own_format = [&](auto job) TUTTI_INLINE_LAMBDA {
+    if constexpr (K == Kernel::general) {
+      with_format(args.type, job);
+    } else {
+      with_common_format(args.type, job);
+    }
+  };
   // Packs start at an element, and wide operands fit no alignment but the elements' own.
   const std::uint32_t first = low_bits(operands.destinations[0].address);
   const std::uint32_t lead = args.is_wide || (first & (size_of(args.type) - 1)) != 0 ? 0 : first;
-  const std::uint32_t skew = Bulk ? Alignment::of(operands, args, lead).skew : 0;
-  const Body body = !Bulk || args.has_packets ? Body{} : Body::of({lead, skew}, bytes);
+  const std::uint32_t skew = kHasPacks ? Alignment::of(operands, args, lead).skew : 0;
+  const Body body = !kHasPacks || args.has_packets ? Body{} : Body::of({lead, skew}, bytes);
 
-  if (Bulk && body.end != 0 && (skew % kPackBytes != 0 || !try_sum(team, operands, args, body))) {
-    with_format(args.type, [&]<class Format>(Format) {
+  if (kHasPacks && body.end != 0 && (skew % kPackBytes != 0 || !try_sum(team, operands, args, body))) {
+    with_own_format([&]<class Format>(Format) {
       constexpr int kSize = sizeof(typename Format::Bits);
       using Tiling = Packs<kPackBytes / kSize, kSize == 1 ? 1 : kSize == 2 ? 2 : 4>;
       Tiling::walk(team, body.begin / kSize, body.end / kSize, [&](std::size_t at, int left) {
@@ -78,25 +89,19 @@ TUTTI_INLINE void reduce(Team team, Operands operands, const ReduceCopyArgs& arg
     });
   }
   if (body.end - body.begin == bytes) return;
-  const auto reduce_words = [&]<class Format>(Format) {
+  with_own_format([&]<class Format>(Format) {
     using Tiling = Words<kPacketData / sizeof(typename Format::Bits)>;
     Tiling::walk_around(team, body, bytes, [&](std::size_t at, int left) {
       TileReduction<Format, Tiling>(operands, args, at, left).run();
     });
-  };
-  if constexpr (Bulk) {
-    with_format(args.type, reduce_words);
-  } else {
-    __builtin_assume(args.op == Operator::sum || args.op == Operator::avg);
-    with_fast_format(args.type, reduce_words);
-  }
+  });
 }
 
 // About how many bytes of each operand a warp handles at a time, as a power of two. Only speed depends on it.
-template <bool Bulk>
+template <Kernel K>
 TUTTI_INLINE int log2_of_warp_tile(const ReduceCopyArgs& args) {
   const int pack = lowest_bit(kWarpThreads * kPackBytes);
-  if (args.has_packets || (args.reduces && !Bulk)) return pack - 1;
+  if (args.has_packets || (args.reduces && K == Kernel::latency)) return pack - 1;
   if (!args.reduces) return pack + lowest_bit(kLoadsInFlight);
   if (args.is_wide) return pack + 2;
   const bool has_hot_loop = (args.op == Operator::sum || args.op == Operator::avg) &&
@@ -115,22 +120,23 @@ inline void reduce_runs(Team team, Operands operands, const ReduceCopyArgs& args
   });
 }
 
-template <bool Bulk>
+template <Kernel K>
 void reduce(Team team, Operands operands, const ReduceCopyArgs& args, std::size_t bytes) {
   reduce_on_host(team, operands, args, bytes);
 }
 
-template <bool Bulk>
+template <Kernel K>
 int log2_of_warp_tile(const ReduceCopyArgs& /*args*/) {
   return 11;
 }
 
 #endif
 
-template <bool Bulk>
+template <Kernel K>
 TUTTI_INLINE void reduce_copy(Team team, Operands operands, const ReduceCopyArgs& args, std::size_t bytes) {
-  if (Bulk && operands.sources[0].is_multicast()) return sum_in_switch(team, operands, args, bytes);
-  if (args.reduces) return reduce<Bulk>(team, operands, args, bytes);
+  if (K != Kernel::latency && operands.sources[0].is_multicast())
+    return sum_in_switch(team, operands, args, bytes);
+  if (args.reduces) return reduce<K>(team, operands, args, bytes);
   copy(team, operands, args, bytes);
 }
 

@@ -17,10 +17,9 @@ constexpr int block_threads(const Preamble& preamble) {
   return preamble.is_wide ? kWideBlockThreads : kNarrowBlockThreads;
 }
 
-// The names of the kernels: the one for programs with a fast path, and the one for all others.
-inline constexpr const char* kKernelNames[] = {"tutti_latency_kernel", "tutti_bulk_kernel"};
-
-constexpr int kernel_for(const Preamble& preamble) { return preamble.fast_path != FastPath::none ? 0 : 1; }
+// In the order of Kernel.
+inline constexpr const char* kKernelNames[] = {"tutti_latency_kernel", "tutti_direct_kernel",
+                                               "tutti_general_kernel"};
 
 // A kernel's only argument.
 struct alignas(8) GpuProgram {

@@ -24,8 +24,16 @@ struct Pass {
   bool is_task;  // of a task list, whose other tasks get the block at any long wait
 };
 
+// A GPU's kernels speak the same protocols, so the ranks of a call may run different ones. The code around a
+// call's own costs it microseconds, and so the common calls have kernels with little else.
+enum class Kernel : std::uint8_t {
+  latency,  // the fast paths, and what they can leave unfinished
+  direct,   // Algorithm::two_shot_simple for calls that are `is_common`, and transfers inside a host
+  general,  // any program, and task lists
+};
+
 // What a launch's blocks try first. With any but `none`, the latency kernel runs the program, which starts as
-// the struct named here. Otherwise the bulk kernel does.
+// the struct named here.
 enum class FastPath : std::uint8_t {
   none,
   ll_single,  // a ShotProgram with one call of one shot, on consecutive channels
@@ -42,8 +50,13 @@ struct alignas(8) Preamble {
   Pass pass;
   FastPath fast_path;
   bool is_task_list : 1;  // the program is a TaskListProgram
-  bool is_wide : 1;       // the bulk kernel's blocks each take a whole multiprocessor
+  bool is_wide : 1;       // the blocks each take a whole multiprocessor; never with a fast path
+  bool is_direct : 1;     // Kernel::direct has all that the program needs
   Timing timing;
+
+  [[nodiscard]] constexpr Kernel kernel() const {
+    return fast_path != FastPath::none ? Kernel::latency : is_direct ? Kernel::direct : Kernel::general;
+  }
 };
 static_assert(sizeof(Preamble) == 24);
 

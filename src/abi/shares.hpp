@@ -32,12 +32,16 @@ constexpr std::uint32_t outbox_slice_bytes(Collective collective, int ranks) {
                                                   : kOutboxBytes;
 }
 
-// Whether the fast paths can make the shots of such a call.
-constexpr bool has_fast_shots(int ranks, Collective collective, DataType type, Operator op) {
-  if (ranks > kFastPathRanks) return false;
+// Whether a call only moves data, or makes a reduction that every kernel has.
+constexpr bool is_common(Collective collective, DataType type, Operator op) {
   if (!reduces(collective)) return true;
   if (size_of(type) == 1 || type == DataType::float64) return false;
   return op == Operator::sum || (op == Operator::avg && is_floating(type));
+}
+
+// Whether the fast paths can make the shots of such a call.
+constexpr bool has_fast_shots(int ranks, Collective collective, DataType type, Operator op) {
+  return ranks <= kFastPathRanks && is_common(collective, type, op);
 }
 
 // Whether a switch can make such a reduction. It accumulates in float32, but rounds before an average is

@@ -18,12 +18,17 @@ def has_multimem(ptx):
     return version >= PTX_WITH_MULTIMEM and int(re.search(r"^\.target sm_(\d+)", ptx, re.M)[1]) >= 90
 
 
-def bulk_kernel(ptx):
-    (body,) = (entry for entry in ptx.split(".entry ") if entry.startswith("tutti_bulk_kernel"))
+def kernel_of(ptx, name):
+    (body,) = (entry for entry in ptx.split(".entry ") if entry.startswith(f"tutti_{name}_kernel"))
     return body
 
 
-KERNELS = [bulk_kernel(ptx) for ptx in map(Path.read_text, FOLDER.glob("*.ptx")) if has_multimem(ptx)]
+KERNELS = [
+    kernel_of(ptx, name)
+    for ptx in map(Path.read_text, FOLDER.glob("*.ptx"))
+    if has_multimem(ptx)
+    for name in ("direct", "general")
+]
 
 
 class Multicast(unittest.TestCase):

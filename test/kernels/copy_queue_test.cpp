@@ -22,7 +22,7 @@ void run_block_of(int warps, Control control) {
     threads.emplace_back([&, index] {
       const Threads own(index, warps, quorum);
       ring->init(own);
-      run_roles<true>(own, *ring, control);
+      run_roles<Kernel::general>(own, *ring, control);
     });
   }
 }

@@ -67,7 +67,7 @@ class Job {
       if (rank.finished == rank.calls.size()) continue;
       const auto* program = reinterpret_cast<const std::byte*>(&rank.calls[rank.finished]);
       const Progress progress =
-          take_turn<true>(queue, {program, {}, {.resumes = rank.has_begun, .quiet = true}});
+          take_turn<Kernel::direct>(queue, {program, {}, {.resumes = rank.has_begun, .quiet = true}});
       rank.has_begun = progress != Progress::finished;
       rank.finished += rank.has_begun ? 0 : 1;
       if (progress != Progress::none) idle = 0;

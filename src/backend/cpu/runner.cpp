@@ -125,7 +125,8 @@ void take_turns(kernels::CopyQueue& queue, const kernels::Launch& launch, int bl
     bool finished = true;
     bool moved = false;
     for (int block = 0; block < blocks; ++block) {
-      const Progress progress = kernels::take_turn<true>(queue, {launch.program, start_of(block), pass});
+      const Progress progress =
+          kernels::take_turn<kernels::Kernel::general>(queue, {launch.program, start_of(block), pass});
       finished = finished && progress == Progress::finished;
       moved = moved || progress == Progress::some;
     }
@@ -150,7 +151,7 @@ void run_blocks(const kernels::Launch& launch, const kernels::Threads& threads, 
   }
   if (blocks == 0) return;
   shared.ring.init(threads);
-  kernels::run_roles<true>(threads, shared.ring, [&](kernels::CopyQueue& queue) {
+  kernels::run_roles<kernels::Kernel::general>(threads, shared.ring, [&](kernels::CopyQueue& queue) {
     Pacing pacing(meanwhile, preamble.timing.stopwatch);
     if (preamble.is_task_list) return run_tasks(queue, launch.program, pacing);
     take_turns(

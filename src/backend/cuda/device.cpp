@@ -208,9 +208,8 @@ void launch(const Kernels& loaded, const kernels::Launch& launch, Stream stream)
   const auto blocks = static_cast<unsigned>(launch.blocks);
   const auto threads = static_cast<unsigned>(kernels::block_threads(launch.preamble()));
   const CUlaunchConfig config = {blocks, 1, 1, threads, 1, 1, 0, stream, attributes.data(), count};
-  check(cuLaunchKernelEx(&config,
-                         static_cast<CUfunction>(loaded.functions.at(kernels::kernel_for(launch.preamble()))),
-                         nullptr, argument.data()),
+  check(cuLaunchKernelEx(&config, static_cast<CUfunction>(loaded.function_for(launch)), nullptr,
+                         argument.data()),
         "launch the kernel");
 }
 

@@ -174,10 +174,9 @@ void launch(const Kernels& loaded, const kernels::Launch& launch, Stream stream)
   std::size_t bytes = sizeof program;
   std::array<void*, 5> argument = {HIP_LAUNCH_PARAM_BUFFER_POINTER, &program, HIP_LAUNCH_PARAM_BUFFER_SIZE,
                                    &bytes, HIP_LAUNCH_PARAM_END};
-  check(hipModuleLaunchKernel(
-            static_cast<hipFunction_t>(loaded.functions.at(kernels::kernel_for(launch.preamble()))),
-            launch.blocks, 1, 1, kernels::block_threads(launch.preamble()), 1, 1, 0, stream, nullptr,
-            argument.data()),
+  check(hipModuleLaunchKernel(static_cast<hipFunction_t>(loaded.function_for(launch)), launch.blocks, 1, 1,
+                              kernels::block_threads(launch.preamble()), 1, 1, 0, stream, nullptr,
+                              argument.data()),
         "launch the kernel");
 }
 

@@ -5,9 +5,11 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <memory>
 #include <string_view>
 
+#include "abi/entry.hpp"
 #include "base/error.hpp"
 #include "base/immovable.hpp"
 #include "base/lifetime/exit_gate.hpp"
@@ -100,9 +102,13 @@ void write_and_await_zero(Stream stream, std::uint32_t* word, std::uint32_t valu
 void call_host(Stream stream, void (*function)(void*), void* argument);
 
 struct Kernels {
-  std::array<void*, 2> functions{};  // in the order of kernels::kKernelNames
+  std::array<void*, std::size(kernels::kKernelNames)> functions{};
   bool may_launch_early = false;
   bool has_domains = false;  // of memory synchronisation
+
+  [[nodiscard]] void* function_for(const kernels::Launch& launch) const {
+    return functions.at(static_cast<std::size_t>(launch.preamble().kernel()));
+  }
 };
 
 Kernels load_kernels(int ordinal);

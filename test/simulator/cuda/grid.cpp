@@ -26,7 +26,10 @@ kernels::Progress run_general_path(BlockMemory& block, const std::byte* program,
   Pass pass = preamble.pass;
   pass.resumes = pass.resumes || has_begun;
   pass.quiet = !pass.may_yield && is_quiet;
-  const kernels::Progress progress = take_turn<true>(queue, {program, block.start, pass});
+  const Turn turn = {program, block.start, pass};
+  const kernels::Progress progress = preamble.kernel() == Kernel::direct
+                                         ? take_turn<Kernel::direct>(queue, turn)
+                                         : take_turn<Kernel::general>(queue, turn);
   return pass.may_yield ? kernels::Progress::finished : progress;
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 
+#include "abi/shares.hpp"
 #include "comm/enqueue/fast_paths.hpp"
 #include "schedule/transfer.hpp"
 
@@ -88,8 +89,11 @@ void Encoder::write_task(const Cut& cut, std::uint64_t channels) {
 }
 
 kernels::Launch Encoder::launch(kernels::Pass pass) {
-  program_.put(0, kernels::Preamble{static_cast<std::uint16_t>(program_.size() / 8), pass, fast_path_, false,
-                                    is_wide()});
+  program_.put(0, kernels::Preamble{.words = static_cast<std::uint16_t>(program_.size() / 8),
+                                    .pass = pass,
+                                    .fast_path = fast_path_,
+                                    .is_wide = is_wide(),
+                                    .is_direct = is_direct_});
   return {program_.data(), program_.size(), blocks_, host_threads_};
 }
 
@@ -106,6 +110,7 @@ void Encoder::start(std::size_t parts) {
   waits_ = 0;
   bytes_ = 0;
   may_be_wide_ = true;
+  is_direct_ = true;
 }
 
 // A fast path's program starts with a struct of its own, which has room for the preamble and the part.
@@ -187,6 +192,8 @@ void Encoder::write_works(const Cut& cut) {
     work.signature -= cut.before.hash;
     program_.append(work);
     for (const kernels::Range& segment : planned.segments) program_.append(segment);
+    is_direct_ = is_direct_ && work.algorithm == kernels::Algorithm::two_shot_simple &&
+                 kernels::is_common(work.collective, work.type, work.op);
     waits_ += planned.plan.waits;
     bytes_ += std::max(planned.input_bytes, planned.output_bytes);
     if (planned.plan.routes == nullptr) continue;
@@ -213,6 +220,7 @@ void Encoder::write_transfers(const Cut& cut, kernels::Part& part) {
     };
     const transport::LinkShape shape = links.shape(link);
     const bool is_on_network = links.path(head.peer) == transport::Path::network;
+    is_direct_ = is_direct_ && !is_on_network;
     std::uint64_t slots = 0;
     for (; next != cut.transfers.end() && next->shares_queue_with(head); ++next) {
       const kernels::Transfer& transfer = next->transfer;

@@ -97,6 +97,7 @@ class Encoder {
   std::uint64_t waits_ = 0;
   std::uint64_t bytes_ = 0;  // of the calls
   bool may_be_wide_ = true;
+  bool is_direct_ = true;
 };
 
 }  // namespace tutti::comm
