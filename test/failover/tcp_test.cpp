@@ -173,6 +173,23 @@ TEST_F(TcpRails, ASenderThatLeavesAtOnceStillGetsItsDataPastACut) {
   });
 }
 
+TEST_F(TcpRails, ASenderWithNoPathLeftWaitsOnceAndSaysSo) {
+  const Outcome outcome = play({}, {{"NCCL_SOCKET_IFNAME", "eth"}}, [](Worker& worker) {
+    ncclComm_t comm = join(worker);
+    int value = 0;
+    TUTTI_MUST(worker.rank() == 0 ? ncclSend(&value, 1, ncclInt32, 1, comm, nullptr)
+                                  : ncclRecv(&value, 1, ncclInt32, 0, comm, nullptr));
+    for (const int rail : {0, 1}) set_on_host_0(worker, rail, Cut::switching, false);
+    if (worker.rank() == 1) worker.die();
+    TUTTI_MUST(ncclSend(&value, 1, ncclInt32, 1, comm, nullptr));
+    TUTTI_MUST(ncclCommDestroy(comm));
+  });
+  if (IsSkipped()) return;
+  const std::string& log = outcome.logs.front();
+  EXPECT_THAT(log, HasSubstr("Rank 0 leaves, though a peer has not acknowledged"));
+  EXPECT_EQ(log.find("Rank 0 leaves"), log.rfind("Rank 0 leaves")) << log;
+}
+
 // Each rank then waits for the other, for longer than it takes to find a cycle of waits, or to hear that the
 // sender has finished.
 TEST_F(TcpRails, AMessageThatIsHeldUpForSecondsIsNoDeadlockAndNoDeparture) {

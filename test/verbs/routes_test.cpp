@@ -56,9 +56,11 @@ TEST(VerbsRoutes, CrossRailsToTheReceiversNicUnlessThatIsForbidden) {
 TEST(VerbsRoutes, OfACpuRanksTransfersTakeTheRailOfTheGpuThatReceives) {
   const RailUse cpu{.nearest = 0b1111, .share = 0b0011, .rails = 4, .cross_nic = 2};
   const RailUse gpu{.nearest = 0b1000, .share = 0b1000, .rails = 4, .cross_nic = 2};
-  EXPECT_TRUE(takes_receivers_rails(cpu, gpu));
-  EXPECT_FALSE(takes_receivers_rails(gpu, cpu)) << "it follows the sender";
-  EXPECT_FALSE(takes_receivers_rails(cpu, {.nearest = 1, .share = 1, .rails = 1})) << "three NICs would idle";
+  EXPECT_EQ(&origin_of(LinkUse::transfers, cpu, gpu), &gpu);
+  EXPECT_EQ(&origin_of(LinkUse::steps, cpu, gpu), &cpu) << "the planner chooses the rails of collectives";
+  EXPECT_EQ(&origin_of(LinkUse::transfers, gpu, cpu), &gpu) << "it follows the sender";
+  const RailUse lone = {.nearest = 1, .share = 1, .rails = 1};
+  EXPECT_EQ(&origin_of(LinkUse::transfers, cpu, lone), &cpu) << "three NICs would idle";
 }
 
 TEST(VerbsRoutes, SpreadALostRailOverAllTheOthers) {

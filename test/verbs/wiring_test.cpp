@@ -81,9 +81,9 @@ struct Cluster {
     for (int link = 0; link < gpus * gpus * stripes; ++link) {
       const int from = link % gpus;
       const int to = link / gpus % gpus;
-      const unsigned turn = link / gpus / gpus + from + gpus + to;
+      const unsigned turn = turn_of(from, {gpus + to, true, LinkUse::transfers, link / gpus / gpus});
       const std::vector<Route> routes =
-          home_routes(takes_receivers_rails(uses[from], uses[to]) ? uses[to] : uses[from], uses[to], turn);
+          home_routes(origin_of(LinkUse::transfers, uses[from], uses[to]), uses[to], turn);
       std::uint64_t rails = 0;
       for (const Route route : routes) {
         EXPECT_NE(uses[to].nearest >> route.to & 1, 0) << "a far NIC receives";

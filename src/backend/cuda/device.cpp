@@ -92,9 +92,7 @@ gpu::DeviceInfo describe(int ordinal) {
   std::array<char, 256> text{};
   check(cuDeviceGetName(text.data(), text.size(), ordinal), "name a device");
   info.name = text.data();
-  check(cuDeviceGetPCIBusId(text.data(), text.size(), ordinal), "find a device's PCI address");
-  info.pci_id = text.data();
-  std::ranges::transform(info.pci_id, info.pci_id.begin(), [](unsigned char c) { return std::tolower(c); });
+  info.pci_id = pci_id_of(ordinal);
   CUuuid uuid;
   check(cuDeviceGetUuid_v2(&uuid, ordinal), "identify a device");
   std::memcpy(info.uuid.data(), uuid.bytes, info.uuid.size());

@@ -64,11 +64,9 @@ gpu::DeviceInfo describe(int ordinal) {
   hipDeviceProp_t properties{};
   check(hipGetDeviceProperties(&properties, ordinal), "describe a device");
   gpu::DeviceInfo info{.vendor = kVendor, .ordinal = ordinal, .name = properties.name};
-  std::array<char, 64> text{};
-  check(hipDeviceGetPCIBusId(text.data(), text.size(), ordinal), "find a device's PCI address");
-  info.pci_id = text.data();
+  info.pci_id = pci_id_of(ordinal);
   // Many cards report no UUID, and this one need only be unique on its host.
-  std::copy_n(text.begin(), info.uuid.size(), info.uuid.begin());
+  std::copy_n(info.pci_id.begin(), std::min(info.pci_id.size(), info.uuid.size()), info.uuid.begin());
   info.multiprocessors = properties.multiProcessorCount;
   info.max_program_bytes = kernels::kGpuProgramBytes;
   info.fine_grain = has_fine_grain(ordinal);

@@ -1,10 +1,9 @@
 // A GPU back end's devices, and its module's entry point.
 #include "gpu/device.hpp"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <cstring>
 #include <mutex>
 #include <optional>
@@ -255,9 +254,7 @@ class Device final : public gpu::Device {
   // Among the other devices that this one can reach.
   [[nodiscard]] std::optional<int> find_peer(std::string_view pci_id) const {
     for (int peer = 0, count = count_devices(); peer < count; ++peer) {
-      std::array<char, 64> id{};
-      check(GPU(DeviceGetPCIBusId)(id.data(), id.size(), peer), "find a device's PCI address");
-      if (peer == ordinal_ || ::strcasecmp(id.data(), std::string(pci_id).c_str()) != 0) continue;
+      if (peer == ordinal_ || pci_id_of(peer) != pci_id) continue;
       int reaches = 0;
       check(GPU(DeviceCanAccessPeer)(&reaches, ordinal_, peer), "ask for peer access");
       if (reaches != 0) return peer;
@@ -311,6 +308,13 @@ class Backend final : public gpu::Backend {
 };
 
 }  // namespace
+
+std::string pci_id_of(int ordinal) {
+  std::array<char, 64> text{};
+  check(GPU(DeviceGetPCIBusId)(text.data(), text.size(), ordinal), "find a device's PCI address");
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
+  return text.data();
+}
 
 Unrestricted::Unrestricted(int ordinal) : current_(ordinal) {
   static_cast<void>(GPU(ThreadExchangeStreamCaptureMode)(&mode_));

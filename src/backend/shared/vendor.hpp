@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <iterator>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "abi/entry.hpp"
@@ -29,6 +30,8 @@ inline void check(Result result, const char* what) {
 }
 
 gpu::DeviceInfo describe(int ordinal);
+// In lower case, as Linux writes it.
+std::string pci_id_of(int ordinal);
 
 // 0 if the driver works and has no device to show. Throws if it does not work.
 int count_devices();

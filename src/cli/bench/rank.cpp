@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <thread>
 
+#include "abi/program.hpp"
+
 namespace tutti::cli {
 namespace {
 
@@ -27,6 +29,12 @@ double median(std::vector<double> values) {
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
+// The kernel that waits for chores gets none here. It runs until the host clears its word.
+struct OtherWork {
+  std::uint64_t word;
+  kernels::Chore chore;
+};
+
 }  // namespace
 
 Rank::Rank(Board& board, const Library& library, gpu::Device& device, int rank)
@@ -40,8 +48,9 @@ Rank::Rank(Board& board, const Library& library, gpu::Device& device, int rank)
       stop_(device.create_event(true)),
       buffers_(library, device, stream_, rank, board.method, largest_bytes(board)) {
   if (board.method.after_ms < 0 || !owned_stream_) return;
-  gate_ = device.allocate(sizeof openings_, gpu::MemoryKind::pinned);
-  std::fill_n(gate_->data(), sizeof openings_, std::byte{});
+  device.prepare();
+  other_work_ = device.allocate(sizeof(OtherWork), gpu::MemoryKind::pinned);
+  std::fill_n(other_work_->data(), sizeof(OtherWork), std::byte{});
 }
 
 double Rank::join() {
@@ -141,18 +150,23 @@ double Rank::time(const Launch& batch, bool lead_in) {
 // The calls are enqueued long before they start. A CPU rank does the other work itself, and calls afterwards.
 double Rank::time_after_other_work(const Launch& batch) {
   const std::chrono::milliseconds work{board_.method.after_ms};
-  if (!gate_) {
+  if (!other_work_) {
     std::this_thread::sleep_for(work);
     return time(batch, false);
   }
-  auto* const word = reinterpret_cast<std::uint32_t*>(gate_->data());
-  device_.wait_value(word, ++openings_, stream_);
+  auto& other = *reinterpret_cast<OtherWork*>(other_work_->data());
+  const kernels::ChoreProgram program = {.preamble = {.fast_path = kernels::FastPath::chores},
+                                         .word = &other.word,
+                                         .command = 1,
+                                         .chore = &other.chore};
+  device_.launch({reinterpret_cast<const std::byte*>(&program), sizeof program, 1}, stream_);
   start_->record(stream_);
   batch();
   stop_->record(stream_);
+  while (__atomic_load_n(&other.word, __ATOMIC_ACQUIRE) == 0) std::this_thread::yield();
   std::this_thread::sleep_for(work);
   team_->barrier();
-  __atomic_store_n(word, openings_, __ATOMIC_RELEASE);
+  __atomic_store_n(&other.word, 0, __ATOMIC_RELEASE);
   finish();
   return team_->pool({.seconds = stop_->seconds_since(*start_)}).seconds;
 }

@@ -51,8 +51,7 @@ class Rank : Immovable {
   gpu::StreamHandle stream_;
   std::unique_ptr<gpu::Event> start_;
   std::unique_ptr<gpu::Event> stop_;
-  std::unique_ptr<gpu::Memory> gate_;  // a word on which the stream waits, in place of other work
-  std::uint32_t openings_ = 0;
+  std::unique_ptr<gpu::Memory> other_work_;  // the words of a kernel that stands in for computation
   Buffers buffers_;
   std::uint64_t seed_ = 0;
   std::optional<Caller> caller_;

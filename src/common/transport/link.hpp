@@ -6,13 +6,9 @@
 #include <cstdint>
 
 #include "abi/wire.hpp"
+#include "base/wrapping.hpp"
 
 namespace tutti::transport {
-
-// Steps wrap around.
-constexpr bool precedes(std::uint32_t step, std::uint32_t other) {
-  return static_cast<std::int32_t>(step - other) < 0;
-}
 
 struct LinkShape {
   std::uint32_t slot_count = 0;

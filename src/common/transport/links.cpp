@@ -299,7 +299,7 @@ void Links::stop_helping() {
 }
 
 void Links::drain() {
-  if (proxy_) proxy_->drain();
+  if (proxy_) proxy_->drain_to_leave();
 }
 
 bool Links::is_drained() const { return !proxy_ || !net_ || proxy_->is_drained(); }

@@ -14,7 +14,7 @@ std::optional<std::string> find_omission(const Audit& ended, const Audit& other,
   const Snapshot& first = ended.snapshot;
   const Snapshot& second = other.snapshot;
   if (!first.has_finished) return std::nullopt;
-  if (is_before(first.checkpoint, second.checkpoint)) {
+  if (precedes(first.checkpoint, second.checkpoint)) {
     const auto call = std::ranges::find_if(second.enqueued, [&](const Enqueued& enqueued) {
       return enqueued.number == second.checkpoint && !is_transfer(enqueued.call.collective);
     });
@@ -25,7 +25,7 @@ std::optional<std::string> find_omission(const Audit& ended, const Audit& other,
         name(first.rank));
   }
   // A graph's transfers run as often as it is replayed, which the host does not see.
-  if (first.has_graphs || second.has_graphs || !is_before(ended.receives, other.sends)) return std::nullopt;
+  if (first.has_graphs || second.has_graphs || !precedes(ended.receives, other.sends)) return std::nullopt;
   return fmt::format(
       "a send has no receive: {} has made {} sends to {}, which has ended after {} receives from it",
       name(second.rank), other.sends, name(first.rank), ended.receives);
@@ -55,8 +55,7 @@ std::vector<int> Auditor::awaited(const Snapshot& mine) const {
     // A receive may come much later than its send, so the receiver's Finalize checks what is still open.
     const auto heard = heard_.find(peer);
     if (heard == heard_.end() || !heard->second.answers_last ||
-        is_before(heard->second.snapshot.checkpoint, mine.checkpoint) ||
-        !heard->second.snapshot.waits.empty())
+        precedes(heard->second.snapshot.checkpoint, mine.checkpoint) || !heard->second.snapshot.waits.empty())
       peers.push_back(peer);
   }
   return peers;

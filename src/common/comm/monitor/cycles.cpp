@@ -29,7 +29,7 @@ Edge edge_of(int rank, const Wait& wait, const Snapshot& peer) {
   }
   const bool has_begun =
       !wait.runs_as_transfers() && std::ranges::any_of(peer.begun, [&](const Begun& begun) {
-        return begun.channel == wait.channel && !is_before(begun.number, wait.number);
+        return begun.channel == wait.channel && !precedes(begun.number, wait.number);
       });
   return has_begun ? Edge::none : Edge::apart;
 }

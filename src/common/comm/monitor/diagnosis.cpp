@@ -84,7 +84,7 @@ std::optional<std::string> compare_tallies(const Snapshot& mine, const Snapshot&
   std::optional<std::uint32_t> first;
   for (const Tally& own : mine.tallies) {
     const auto other = std::ranges::find(theirs.tallies, own.calls, &Tally::calls);
-    if (other != theirs.tallies.end() && other->hash != own.hash && (!first || is_before(own.calls, *first)))
+    if (other != theirs.tallies.end() && other->hash != own.hash && (!first || precedes(own.calls, *first)))
       first = own.calls;
   }
   if (!first) return std::nullopt;
@@ -108,7 +108,7 @@ bool is_needed_and_absent(const Snapshot& mine, const Snapshot& theirs) {
   return std::ranges::any_of(mine.enqueued, [&](const Enqueued& own) {
     const Collective collective = own.call.collective;
     return own.call.count > 0 && !is_transfer(collective) && !has_root(collective) &&
-           is_before(theirs.collectives, own.number);
+           precedes(theirs.collectives, own.number);
   });
 }
 

@@ -8,6 +8,7 @@
 
 #include "abi/state.hpp"
 #include "base/error.hpp"
+#include "base/wrapping.hpp"
 #include "bootstrap/wire/codec.hpp"
 
 namespace tutti::comm {
@@ -77,9 +78,6 @@ struct Wait {
   friend bool operator==(const Wait&, const Wait&) = default;
 };
 static_assert(sizeof(Wait) == 48);
-
-// Call numbers wrap.
-constexpr bool is_before(std::uint32_t a, std::uint32_t b) { return static_cast<std::int32_t>(a - b) < 0; }
 
 using kernels::Tally;
 

@@ -103,7 +103,8 @@ class SendingEnd final : public NetworkEnd {
 
   bool poll() override {
     const std::uint32_t first = sent_;
-    for (SlotHeader header{}; is_announced(sent_, header) && send(header);) {
+    for (SlotHeader header{}; is_announced(sent_, header);) {
+      if (!send(header)) break;
     }
     // A receiver that has taken all and gone acknowledges nothing more.
     if (finished_ != sent_ && departed_ == sent_ && !is_revoked_ && context_.mesh.has_departed(link_.peer)) {

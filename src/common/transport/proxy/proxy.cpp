@@ -126,15 +126,30 @@ bool Proxy::is_drained() {
   return stopping_ || paused_ || context_.has_failed() || net_->is_drained();
 }
 
-void Proxy::drain() {
+bool Proxy::drain() {
   const Clock::time_point deadline = Clock::now() + kLongestExitWait;
-  for (Backoff backoff; !is_drained() && Clock::now() < deadline && !is_exit_overdue();) backoff.wait();
+  for (Backoff backoff; !is_drained(); backoff.wait()) {
+    if (Clock::now() > deadline || is_exit_overdue()) return false;
+  }
+  return true;
+}
+
+void Proxy::drain_to_leave() {
+  if (is_stranded_ || drain() || is_stranded_.exchange(true)) return;
+  try {
+    log::alert(
+        "Rank {} leaves, though a peer has not acknowledged its last messages within {} s. That is harmless "
+        "only if the peer has finished",
+        context_.mesh.rank(), kLongestExitWait.count());
+  } catch (const std::bad_alloc&) {
+    // A peer that still needs them reports the rank's departure.
+  }
 }
 
 void Proxy::drain_all() {
   auto& proxies = process_wide<NetworkProxies>();
   const std::lock_guard lock(proxies.mutex);
-  for (Proxy* proxy : proxies.all) proxy->drain();
+  for (Proxy* proxy : proxies.all) proxy->drain_to_leave();
 }
 
 void Proxy::pause() {

@@ -52,9 +52,12 @@ class Proxy : Immovable {
   // Returns once the ends that were made so far have their slots. It may wait for the vendor's runtime.
   void await_slots();
 
-  // Waits, for some seconds at most, until the network could lose nothing by the rank's leaving. A process
-  // that exits normally does so for all its proxies.
-  void drain();
+  // Waits, for some seconds at most, until the network could lose nothing by the rank's leaving. Returns
+  // whether it came to that.
+  bool drain();
+  // The same for a rank that does leave, which waits in vain only once, and then says so. A process that
+  // exits normally calls it for all its proxies.
+  void drain_to_leave();
   // It waits only briefly for a sweep, and takes a longer one for data that is under way.
   [[nodiscard]] bool is_drained();
 
@@ -118,6 +121,7 @@ class Proxy : Immovable {
   std::atomic<bool> standing_by_ = false;
   std::atomic<bool> paused_ = false;
   std::atomic<bool> stopping_ = false;
+  std::atomic<bool> is_stranded_ = false;  // it has tried to drain to leave, in vain
   std::thread thread_;
 };
 

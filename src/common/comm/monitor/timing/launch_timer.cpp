@@ -20,7 +20,7 @@ constexpr std::uint32_t kAllSpans = 1 << 16;
 std::uint32_t id_after(std::uint32_t id) { return id % kLastId + 1; }
 
 // Ids wrap.
-bool is_earlier_id(std::uint32_t a, std::uint32_t b) { return is_before(a << kIdShift, b << kIdShift); }
+bool is_earlier_id(std::uint32_t a, std::uint32_t b) { return precedes(a << kIdShift, b << kIdShift); }
 
 template <class T>
 void move_all(std::vector<T>& from, std::vector<T>& to) {

@@ -29,7 +29,7 @@ std::uint64_t SpanRing::read(std::vector<Reading>& readings) {
     const auto half = [&](const std::uint64_t& shared) {
       const std::uint64_t word = __atomic_load_n(&shared, __ATOMIC_ACQUIRE);  // pairs with end_lap
       is_whole = is_whole && word >> 32 == flag;
-      is_overwritten = is_overwritten || is_before(flag, static_cast<std::uint32_t>(word >> 32));
+      is_overwritten = is_overwritten || precedes(flag, static_cast<std::uint32_t>(word >> 32));
       return word & 0xFFFFFFFF;
     };
     const std::uint64_t high_bits = half(span.high_bits);

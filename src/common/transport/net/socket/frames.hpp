@@ -19,8 +19,8 @@ class SocketEnd;
 // Copying this much takes far longer than handing it to a thread.
 inline constexpr std::size_t kLargeBytes = 32 << 10;
 
-// For a receiving end it announces the step's slot. For a sending end the step is credit, `header.hash` is
-// the first step that has yet to arrive, and no data follows.
+// For a receiving end it announces the step's slot. For a sending end the step is credit, and no data
+// follows.
 struct Frame {
   std::uint32_t end;  // as the rank that reads the frame numbers its ends
   std::uint32_t step;
@@ -28,6 +28,12 @@ struct Frame {
   // A large step may be cut into parts, which take different connections. Each has the whole header.
   std::uint32_t part = 0;
   std::uint32_t last_part = 0;
+
+  // `next_arrival` is the first step that has yet to arrive.
+  static Frame credit(std::uint32_t end, std::uint32_t next_step, std::uint32_t next_arrival) {
+    return {end, next_step, {.hash = next_arrival}};
+  }
+  [[nodiscard]] std::uint32_t next_arrival() const { return header.hash; }
 
   // Where in the slot the frame's data lies.
   [[nodiscard]] std::uint32_t offset() const { return start_of(part); }

@@ -42,7 +42,7 @@ void SocketEnd::give_credit(std::uint32_t next_step) {
 
 void SocketEnd::post_credit(bool can_wait) {
   has_given_credit_ = true;
-  outlet_.post({{other_, freed_, {.hash = next_}}, {}, this}, can_wait);
+  outlet_.post({Frame::credit(other_, freed_, next_), {}, this}, can_wait);
 }
 
 // A kernel ends its offer only once it has taken all of the call's steps.
@@ -133,7 +133,7 @@ void SocketEnd::on_read(const Frame& frame) {
   if (is_sending()) {
     // Older credit may have taken a slower connection.
     if (frame.step - freed_ <= sent_ - freed_) freed_ = frame.step;
-    if (frame.header.hash - confirmed_ <= sent_ - confirmed_) confirmed_ = frame.header.hash;
+    if (frame.next_arrival() - confirmed_ <= sent_ - confirmed_) confirmed_ = frame.next_arrival();
     return pass_on_credit();
   }
   step_at(frame.step).busy &= ~(1U << frame.part);

@@ -29,9 +29,15 @@ std::vector<int> rails_in(std::uint64_t set) {
 }
 
 // Between hosts with unlike numbers of NICs, the smaller would leave some of the larger's idle.
-bool takes_receivers_rails(const RailUse& sender, const RailUse& receiver) {
-  return sender.rails == receiver.rails && (sender.share & ~receiver.nearest) != 0 &&
-         (receiver.share & ~(sender.nearest | sender.relayed)) == 0;
+const RailUse& origin_of(LinkUse use, const RailUse& sender, const RailUse& receiver) {
+  const bool takes_receivers = use == LinkUse::transfers && sender.rails == receiver.rails &&
+                               (sender.share & ~receiver.nearest) != 0 &&
+                               (receiver.share & ~(sender.nearest | sender.relayed)) == 0;
+  return takes_receivers ? receiver : sender;
+}
+
+unsigned turn_of(int rank, const LinkId& link) {
+  return link.stripe + (link.use == LinkUse::transfers ? rank + link.peer : 0);
 }
 
 std::vector<Route> home_routes(const RailUse& sender, const RailUse& receiver, unsigned turn) {

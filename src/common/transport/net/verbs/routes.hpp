@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "transport/link.hpp"
+
 namespace tutti::transport::verbs {
 
 inline constexpr int kMostRails = 64;
@@ -23,10 +25,13 @@ static_assert(sizeof(RailUse) == 32);
 std::uint64_t set_of(std::span<const int> rails);
 std::vector<int> rails_in(std::uint64_t set);
 
-// Whether transfers leave the sender's host on the receiver's rails, so that they need not cross. The
-// receiver then takes the sender's place in the functions below. Collectives need none of this, since the
-// planner keeps them to their rails.
-bool takes_receivers_rails(const RailUse& sender, const RailUse& receiver);
+// Whose rails a link leaves the sender's host on. That rank takes the sender's place in the functions below.
+// Transfers take the receiver's where they can, so that they need not cross. Collectives need none of this,
+// since the planner keeps them to their rails.
+const RailUse& origin_of(LinkUse use, const RailUse& sender, const RailUse& receiver);
+
+// Both ends of a link get the same. Small transfers all take stripe 0, so the ranks spread them.
+unsigned turn_of(int rank, const LinkId& link);
 
 // From a rail of the sender's to one of the receiver's.
 struct Route {

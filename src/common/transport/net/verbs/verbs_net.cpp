@@ -228,16 +228,13 @@ class VerbsNet final : public Net {
     return nics;
   }
 
-  // Small transfers all take stripe 0, so the ranks spread them.
-  [[nodiscard]] unsigned turn_of(const LinkId& id) const {
-    return id.stripe + (id.use == LinkUse::transfers ? commons_.mesh.rank() + id.peer : 0);
-  }
+  [[nodiscard]] unsigned own_turn(const LinkId& id) const { return turn_of(commons_.mesh.rank(), id); }
 
   // This end's rails, in the order of the link's home routes.
   [[nodiscard]] std::vector<int> home_rails(const LinkId& id, const RailUse& origin,
                                             const RailUse& receiver) const {
     std::vector<int> rails;
-    for (const Route route : home_routes(origin, receiver, turn_of(id))) {
+    for (const Route route : home_routes(origin, receiver, own_turn(id))) {
       const int rail = id.sending ? route.from : route.to;
       if (std::ranges::count(rails, rail) == 0) rails.push_back(rail);
     }
@@ -258,12 +255,11 @@ class VerbsNet final : public Net {
     const std::size_t bytes = std::size_t{link.slot_count} * link.slot_bytes;
     const auto knock = [inbox = commons_.inbox] { inbox->knock(); };
 
-    RailUse origin =
-        id.use == LinkUse::transfers && takes_receivers_rails(sender, receiver) ? receiver : sender;
+    RailUse origin = origin_of(id.use, sender, receiver);
     if (id.sending && (origin.share & ~sender.nearest) != 0) {
       const std::vector<int> rails = home_rails(id, origin, receiver);
       if (const auto room =
-              may_relay ? relays_.reserve(set_of(rails), turn_of(id), bytes, knock) : std::nullopt) {
+              may_relay ? relays_.reserve(set_of(rails), own_turn(id), bytes, knock) : std::nullopt) {
         // If the neighbour's memory fails, the link turns to the rank's own, and cannot wait a second time.
         gpu_->reserve(0, knock);
         return {origin, room->slots, fmt::format("{}({})/GDRDMA", name_route(rails), room->rank)};
@@ -288,7 +284,7 @@ class VerbsNet final : public Net {
   std::unique_ptr<VerbsEnd> make_end(EndParts parts, const RailUse& origin) {
     const LinkId id = parts.link.id;
     if (id.sending) {
-      auto sender = std::make_unique<Sender>(std::move(parts), senders_, origin, turn_of(id));
+      auto sender = std::make_unique<Sender>(std::move(parts), senders_, origin, own_turn(id));
       senders_.by_peer[id.peer].push_back(sender.get());
       return sender;
     }
