@@ -24,6 +24,19 @@ function(tutti_test name)
     PROPERTIES TIMEOUT 300 LABELS ${name} ENVIRONMENT NCCL_SOCKET_IFNAME=lo)
 endfunction()
 
+# Runs those of a tutti_test's cases that match a pattern with no other test beside them. Only CTest knows their names.
+function(tutti_run_alone name pattern)
+  set(script ${CMAKE_CURRENT_BINARY_DIR}/${name}_alone.cmake)
+  file(CONFIGURE OUTPUT ${script} @ONLY CONTENT [[
+foreach(test IN LISTS @name@_test_TESTS)
+  if(test MATCHES "@pattern@")
+    set_tests_properties(${test} PROPERTIES RUN_SERIAL ON)
+  endif()
+endforeach()
+]])
+  set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${script})
+endfunction()
+
 # Adds each folder below the current one that has a CMakeLists.txt, down to two levels.
 function(tutti_add_folders)
   file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt */*/CMakeLists.txt)

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "abi/program.hpp"
 #include "kernels/primitives/copy.hpp"
@@ -59,13 +60,20 @@ TUTTI_INLINE void with_common_format(DataType type, Job job) {
 
 #if TUTTI_ON_GPU
 
+// The same arguments, in a form that shows the compiler which of them the kernel never gets for a format.
+template <Kernel K, class Format>
+TUTTI_INLINE ReduceCopyArgs narrowed(ReduceCopyArgs args) {
+  const bool averages = std::is_floating_point_v<typename Format::Value> && args.op == Operator::avg;
+  if (K != Kernel::general) args.op = averages ? Operator::avg : Operator::sum;
+  return args;
+}
+
 // `bytes` counts the elements in their own type. The latency kernel has only what a fast path can leave
 // unfinished, which is a few KiB.
 template <Kernel K>
-TUTTI_INLINE void reduce(Team team, Operands operands, const ReduceCopyArgs& args, std::size_t bytes) {
+TUTTI_INLINE void reduce(Team team, Operands operands, ReduceCopyArgs args, std::size_t bytes) {
   constexpr bool kHasPacks = K != Kernel::latency;
-  if constexpr (K != Kernel::general) __builtin_assume(args.op == Operator::sum || args.op == Operator::avg);
-  if constexpr (K == Kernel::direct) __builtin_assume(!args.is_wide && !args.has_packets);
+  if (K == Kernel::direct) args.is_wide = args.has_packets = false;
   const auto with_own_format = [&](auto job) TUTTI_INLINE_LAMBDA {
     if constexpr (K == Kernel::general) {
       with_format(args.type, job);
@@ -84,7 +92,7 @@ TUTTI_INLINE void reduce(Team team, Operands operands, const ReduceCopyArgs& arg
       constexpr int kSize = sizeof(typename Format::Bits);
       using Tiling = Packs<kPackBytes / kSize, kSize == 1 ? 1 : kSize == 2 ? 2 : 4>;
       Tiling::walk(team, body.begin / kSize, body.end / kSize, [&](std::size_t at, int left) {
-        TileReduction<Format, Tiling>(operands, args, at, left).run();
+        TileReduction<Format, Tiling>(operands, narrowed<K, Format>(args), at, left).run();
       });
     });
   }
@@ -92,7 +100,7 @@ TUTTI_INLINE void reduce(Team team, Operands operands, const ReduceCopyArgs& arg
   with_own_format([&]<class Format>(Format) {
     using Tiling = Words<kPacketData / sizeof(typename Format::Bits)>;
     Tiling::walk_around(team, body, bytes, [&](std::size_t at, int left) {
-      TileReduction<Format, Tiling>(operands, args, at, left).run();
+      TileReduction<Format, Tiling>(operands, narrowed<K, Format>(args), at, left).run();
     });
   });
 }

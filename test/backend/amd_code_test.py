@@ -49,13 +49,16 @@ def figures(name):
     return [int(value) for value in re.findall(rf"\.{name}: +(\d+)", NOTES)]
 
 
+KERNELS = 3
+
+
 class Kernel(unittest.TestCase):
     def test_spills_no_vector_register_and_needs_no_scratch_memory(self):
-        self.assertEqual(figures("vgpr_spill_count"), [0, 0])
-        self.assertEqual(figures("private_segment_fixed_size"), [0, 0])
+        self.assertEqual(figures("vgpr_spill_count"), [0] * KERNELS)
+        self.assertEqual(figures("private_segment_fixed_size"), [0] * KERNELS)
 
     def test_has_the_wavefront_of_its_family(self):
-        self.assertEqual(figures("wavefront_size"), [64 if TARGET.startswith("gfx9") else 32] * 2)
+        self.assertEqual(figures("wavefront_size"), [64 if TARGET.startswith("gfx9") else 32] * KERNELS)
 
     def test_moves_flags_as_whole_words_past_the_caches(self):
         self.assertGreater(len(places(rf"(flat|global)_load_{WORD} .*{LOAD}")), 100)

@@ -111,6 +111,24 @@ void buffers_may_start_at_any_byte(Suite& suite) {
   suite.run(calls);
 }
 
+// On a GPU such a sum runs in the direct kernel, but beside a maximum in the general one.
+void common_sums_are_right_alone_and_beside_an_uncommon_call(Suite& suite) {
+  for (const Type& type : {kFloat32, kBfloat16, kFloat16, kInt32, kInt64}) {
+    for (const Op op : {Op::sum, Op::avg}) {
+      for (const bool shifted : {false, true, true}) {
+        if (!suite.samples()) continue;
+        Call sum = reduction(suite, Kind::all_reduce, type, op, 70'000 / type.bytes + suite.random.below(16));
+        sum.shifted = sum.by_bytes = shifted;
+        suite.run({sum});
+        Batch batch = suite.batch({sum, reduction(suite, Kind::all_reduce, kInt32, Op::max, 1)});
+        batch.load();
+        in_group([&] { batch.enqueue_all(); });
+        batch.check();
+      }
+    }
+  }
+}
+
 void all_to_all_works_in_place(Suite& suite) {
   for (const Place place : {Place::in_place, Place::mixed}) {
     for (const std::size_t bytes : {std::size_t{100}, Suite::kLargeBytes / 4}) {
@@ -241,6 +259,7 @@ constexpr std::array kResultScenarios = {
     TUTTI_SCENARIO(calls_larger_than_all_slots_are_right),
     TUTTI_SCENARIO(inexact_results_are_the_same_on_every_rank_and_run),
     TUTTI_SCENARIO(the_callers_floating_point_mode_changes_nothing),
+    TUTTI_SCENARIO(common_sums_are_right_alone_and_beside_an_uncommon_call),
     TUTTI_SCENARIO(all_to_all_works_in_place),
 };
 
