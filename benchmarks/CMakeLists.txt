@@ -6,6 +6,7 @@ function(tutti_benchmark name)
   target_link_libraries(${name}_benchmark PRIVATE ${ARGN})
 endfunction()
 
+tutti_benchmark(bare_sockets tutti_base)
 tutti_benchmark(host_copies tutti_gpu)
 tutti_benchmark(many_ranks Tutti::tutti tutti_base)
 target_compile_definitions(many_ranks_benchmark PRIVATE TUTTI_NO_TOOLKIT)
