@@ -12,13 +12,6 @@ namespace {
 constexpr std::size_t kSmallBytes = 4096;
 constexpr std::size_t kMediumBytes = Suite::kLargeBytes / 16;
 
-void run_in_one_group(Suite& suite, const std::vector<Call>& calls) {
-  Batch batch = suite.batch(calls);
-  batch.load();
-  in_group([&] { batch.enqueue_all(); });
-  batch.check();
-}
-
 // Even ranks post all their sends first and odd ranks all their receives, or the reverse.
 void run_transfers_in_one_group(Suite& suite, const std::vector<Call>& calls) {
   Batch batch = suite.batch(calls);
@@ -80,7 +73,7 @@ void a_lone_transfer_to_self_is_refused(Suite& suite) {
 
 void a_group_holds_any_mix_of_calls(Suite& suite) {
   for (int round = 0; round < suite.scaled(6); ++round) {
-    run_in_one_group(suite, suite.draw_many(20, kMediumBytes));
+    suite.run_in_one_group(suite.draw_many(20, kMediumBytes));
   }
 }
 
@@ -103,13 +96,13 @@ void only_the_outermost_group_launches(Suite& suite) {
 }
 
 void a_group_holds_ten_thousand_calls(Suite& suite) {
-  run_in_one_group(suite, suite.draw_many(suite.scaled(10'000), 16));
+  suite.run_in_one_group(suite.draw_many(suite.scaled(10'000), 16));
 }
 
 void a_group_spans_streams(Suite& suite) {
   std::vector<Call> calls = suite.draw_many(12, kMediumBytes);
   for (Call& call : calls) call.lane = suite.random.one_in(2) ? Lane::first : Lane::second;
-  run_in_one_group(suite, calls);
+  suite.run_in_one_group(calls);
 }
 
 // Each rank's second kernel must not get in front of a peer's first in one hardware queue.
@@ -136,7 +129,7 @@ void two_communicators_work_side_by_side(Suite& suite) {
       calls[i].lane = lane_of_second;
     }
     suite.run(calls);
-    run_in_one_group(suite, calls);
+    suite.run_in_one_group(calls);
   }
 }
 

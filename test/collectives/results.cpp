@@ -120,10 +120,7 @@ void common_sums_are_right_alone_and_beside_an_uncommon_call(Suite& suite) {
         Call sum = reduction(suite, Kind::all_reduce, type, op, 70'000 / type.bytes + suite.random.below(16));
         sum.shifted = sum.by_bytes = shifted;
         suite.run({sum});
-        Batch batch = suite.batch({sum, reduction(suite, Kind::all_reduce, kInt32, Op::max, 1)});
-        batch.load();
-        in_group([&] { batch.enqueue_all(); });
-        batch.check();
+        suite.run_in_one_group({sum, reduction(suite, Kind::all_reduce, kInt32, Op::max, 1)});
       }
     }
   }

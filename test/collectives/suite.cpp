@@ -102,4 +102,11 @@ void Suite::run(const std::vector<Call>& calls) {
   }
 }
 
+void Suite::run_in_one_group(const std::vector<Call>& calls) {
+  Batch all = batch(calls);
+  all.load();
+  in_group([&] { all.enqueue_all(); });
+  all.check();
+}
+
 }  // namespace tutti::test

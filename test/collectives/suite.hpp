@@ -46,6 +46,7 @@ class Suite {
   Batch batch(std::vector<Call> calls);
   // Makes the calls one after another, and waits only when the buffers run out.
   void run(const std::vector<Call>& calls);
+  void run_in_one_group(const std::vector<Call>& calls);
 
   Team& team;
   const Plan plan;

@@ -218,7 +218,7 @@ TEST(Frames, ThatHaveArrivedFreeTheirSlotThoughTheirRepeatIsLostToo) {
   end.send(0, {.bytes = 8});
   end.on_written(around.queued.at(0));
   lose_connection();
-  end.on_read({0, 1, {.hash = 1}});
+  end.on_read(socket::Frame::credit(0, 1, 1));
   EXPECT_EQ(around.credit, 0) << "the repeat has yet to read the slot";
   lose_connection();
   for (const socket::Frame& frame : around.queued) end.on_written(frame);
